@@ -1,0 +1,1 @@
+"""What every layer agrees on: the errors, and the calls that an engine answers."""

@@ -1,0 +1,25 @@
+"""The one interface to an engine, whether it runs in this process or behind a port."""
+
+from typing import Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+Reply = TypeVar("Reply", bound=Message)
+
+
+class Service(Protocol):
+    """Answers the requests of Temporal's workflow and operator services."""
+
+    async def call(
+        self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
+    ) -> Reply:
+        """Run the method that `request` belongs to, or raise a `ServiceError`.
+
+        A long poll returns its empty reply before `timeout_s`. Cancelling a call abandons the
+        reply, not the work: a write that was already accepted may still commit.
+        """
+        ...
+
+    async def close(self) -> None:
+        """End open polls, finish accepted writes and release the connection."""
+        ...
