@@ -1,0 +1,134 @@
+"""A private PostgreSQL cluster, with its durability settings left on."""
+
+import asyncio
+import glob
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import asyncpg
+
+from tests.harness.machine import free_port, missing
+
+# Debian and Homebrew keep the server's programs off PATH.
+INSTALL_PLACES = [
+    "/usr/lib/postgresql/*/bin",
+    "/opt/homebrew/opt/postgresql*/bin",
+    "/usr/local/opt/postgresql*/bin",
+]
+START_SECONDS = 60
+
+
+class Postgres:
+    """A cluster on a free loopback port. Leaving the `with` block removes it."""
+
+    def __init__(self):
+        self._programs = _find_programs()
+        self._account = _unprivileged_account()
+        # Not under pytest's directory, which only its owner may enter.
+        self._home = Path(tempfile.mkdtemp(prefix="perdure-postgres-"))
+        self._process = None
+        self.port = None
+
+    def __enter__(self):
+        try:
+            self._initialise()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.crash()
+        shutil.rmtree(self._home)
+
+    def url(self, database="postgres"):
+        return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
+
+    def create_database(self):
+        """Return the URL of a new, empty database."""
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def execute(self, statement, url=None):
+        """Run one statement and return its rows. Works with or without a running event loop."""
+
+        async def fetch():
+            connection = await asyncpg.connect(url or self.url())
+            try:
+                return await connection.fetch(statement)
+            finally:
+                await connection.close()
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, fetch()).result()
+
+    def start(self):
+        """Start, on the same port as before if there was one, and wait for connections."""
+        self.port = self.port or free_port()
+        log = self._home / "log"
+        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                [self._programs / "postgres", *options],
+                cwd=self._home,
+                stdout=output,
+                stderr=output,
+                **self._account,
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                self.execute("SELECT 1")
+                return
+            except (OSError, asyncpg.CannotConnectNowError):
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}") from None
+                time.sleep(0.02)
+
+    def crash(self):
+        """Stop without a checkpoint, so that the next start has to recover."""
+        if self._process:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
+
+    def _initialise(self):
+        if self._account:
+            os.chown(self._home, self._account["user"], self._account["group"])
+        # --no-sync spares only initdb's own flush; the server still syncs every commit.
+        options = ["-D", "data", "-U", "perdure", "-A", "trust", "-E", "UTF8", "--no-locale"]
+        subprocess.run(
+            [self._programs / "initdb", *options, "--no-sync"],
+            cwd=self._home,
+            check=True,
+            stdout=subprocess.DEVNULL,
+            **self._account,
+        )
+
+
+def _find_programs():
+    places = [place for pattern in INSTALL_PLACES for place in sorted(glob.glob(pattern))[::-1]]
+    server = shutil.which("postgres", path=os.pathsep.join([*os.get_exec_path(), *places]))
+    if not server:
+        missing("PostgreSQL's server is not installed")
+    return Path(server).resolve().parent
+
+
+def _unprivileged_account():
+    """Arguments for `subprocess`, since PostgreSQL refuses to run as root."""
+    if os.geteuid() != 0:
+        return {}
+    try:
+        account = pwd.getpwnam("postgres")
+    except KeyError:
+        account = pwd.getpwnam("nobody")
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
