@@ -41,7 +41,7 @@ bench: .venv/with-peers compiled programs
 	@$(RUN) python -m bench $(ARGS)
 
 clean:
-	rm -rf .venv .tools .hypothesis .*_cache tests/typescript/node_modules tests/typescript/dist
+	rm -rf .venv .tools .hypothesis .*_cache tests/typescript/node_modules
 
 $(VENV):
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
