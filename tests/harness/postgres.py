@@ -50,6 +50,10 @@ class Postgres:
         self.crash()
         shutil.rmtree(self._home)
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def url(self, database="postgres"):
         return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
 
