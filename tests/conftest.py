@@ -1,7 +1,14 @@
 """Fixtures for every test. One that asks for `database`, `server` or `client` runs on both stores.
 
 `pytest --oracle HOST:PORT` points `client` at another server, such as Temporal's own, to check
-that the tests describe the protocol and not merely Perdure.
+that the tests describe the protocol and not merely Perdure. Start Temporal's with:
+
+    temporal server start-dev --headless \\
+        --dynamic-config-value 'history.workflowIdReuseMinimalInterval="0s"' \\
+        --dynamic-config-value 'history.timerProcessorMaxTimeShift="10ms"' \\
+        --dynamic-config-value system.enableActivityEagerExecution=true \\
+        --dynamic-config-value matching.numTaskqueueReadPartitions=1 \\
+        --dynamic-config-value matching.numTaskqueueWritePartitions=1
 """
 
 import uuid
