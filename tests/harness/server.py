@@ -23,7 +23,8 @@ class Server:
     The methods block. Call them through `asyncio.to_thread` while other tasks must go on.
     """
 
-    def __init__(self, database, *options):
+    def __init__(self, database, *options, program=(sys.executable, "-m", "perdure")):
+        self.program = program
         self.database = str(database)
         self.options = options
         self.port = 0
@@ -74,7 +75,7 @@ class Server:
 
     def start(self):
         """Start, on the same port as before if there was one, and wait until it is ready."""
-        command = [sys.executable, "-m", "perdure", "serve", "--db", self.database]
+        command = [*self.program, "serve", "--db", self.database]
         command += ["--host", "127.0.0.1", "--port", str(self.port), *self.options]
         # A developer's own settings must not reach the server under test.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PERDURE_")}
