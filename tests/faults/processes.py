@@ -1,0 +1,42 @@
+"""Servers and workers that run while a test's event loop goes on."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import httpx
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from tests.harness import Server
+
+
+@asynccontextmanager
+async def serving(database):
+    """A server which, whatever is done to it, must log no traceback and then stop cleanly."""
+    server = Server(database)
+    await asyncio.to_thread(server.__enter__)
+    try:
+        yield server
+        status = await asyncio.to_thread(server.stop)
+        assert not server.tracebacks(), "\n\n".join(server.tracebacks())
+        assert status == 0, server.log
+    finally:
+        print(server.log)  # pytest shows it if the test fails.
+        await asyncio.to_thread(server.__exit__)
+
+
+async def http_status(server, path, timeout_s=30):
+    # Making a TLS context takes long enough to upset timings, and this is plain HTTP.
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=timeout_s) as http:
+        return (await http.get(f"http://{server.address}{path}")).status_code
+
+
+def worker(client, queue, workflows=(), activities=(), **options):
+    return Worker(
+        client,
+        task_queue=queue,
+        workflows=workflows,
+        activities=activities,
+        workflow_runner=UnsandboxedWorkflowRunner(),
+        **{"graceful_shutdown_timeout": timedelta(seconds=30), **options},
+    )
