@@ -37,7 +37,7 @@ format: .venv/with-tools
 	.venv/bin/ruff format
 	.venv/bin/ruff check --fix
 
-bench: .venv/with-peers compiled programs
+bench: .venv/with-peers .tools/bin/restate-server compiled programs
 	@$(RUN) python -m bench $(ARGS)
 
 clean:
@@ -60,6 +60,15 @@ $(VENV):
 	@echo "Installing the benchmark's peers into .venv"
 	@$(INSTALL) --constraint requirements-dev.txt --requirement bench/requirements.txt
 	@touch $@
+
+# The package's install script only reports the install, and its launcher would hide the server's
+# process from the benchmark.
+.tools/bin/restate-server: | programs
+	@echo "Installing Restate's server into .tools/"
+	@$(RUN) npm install --silent --no-audit --ignore-scripts --prefix .tools/restate \
+	  @restatedev/restate-server@1.8.1
+	@mkdir -p .tools/bin
+	@cd .tools/bin && ln -sf ../restate/node_modules/@restatedev/restate-server-*/bin/restate-server .
 
 # pip byte-compiles what it copies, and an editable install copies nothing.
 compiled: $(VENV)

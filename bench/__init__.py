@@ -1,0 +1,1 @@
+"""Perdure measured beside its peers. docs/benchmarks.md gives the method."""

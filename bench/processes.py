@@ -1,0 +1,52 @@
+"""Fresh processes to measure in, and what a process has used."""
+
+import multiprocessing
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+import psutil
+import uvloop
+
+Result = TypeVar("Result")
+
+# Importing an SDK takes as long as a measurement, so each process is forked from one that has
+# imported them and done nothing else.
+_FORK_SERVER = multiprocessing.get_context("forkserver")
+
+
+def preload(modules: Iterable[str]) -> None:
+    _FORK_SERVER.set_forkserver_preload(list(modules))
+
+
+def in_fresh_process(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, _FORK_SERVER) as process:
+        announce("load", process.submit(os.getpid).result())
+        return process.submit(_run, function, *arguments).result()
+
+
+def _run(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+    return uvloop.run(function(*arguments))
+
+
+def announce(role: str, pid: int) -> None:
+    """Name a process before it is loaded, so that a profiler can attach to it."""
+    print(f"    {role} pid {pid}", file=sys.stderr, flush=True)
+
+
+def cpu_s(pids: Iterable[int]) -> float:
+    """The CPU time so far of these processes and all their descendants, alive or ended."""
+    total = 0.0
+    for root in map(psutil.Process, pids):
+        for process in [root, *root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                used = process.cpu_times()
+                total += used.user + used.system + used.children_user + used.children_system
+    return total
+
+
+def memory_mb(pid: int) -> float:
+    return psutil.Process(pid).memory_info().rss / 1e6
