@@ -346,3 +346,20 @@ async def test_eager_activity_is_not_handed_out_if_the_same_task_ends_it(wire, u
     )
 
     assert not reply.activity_tasks
+
+
+@pytest.mark.parametrize("eager", [False, True])
+async def test_large_input_and_header_reach_every_attempt(wire, eager):
+    sent = {"input": encode("x" * 100_000), "header": memo(trace="y" * 5000)}
+    await wire.start()
+    reply = await wire.respond(
+        await wire.poll(),
+        activity(wire, retry_policy=retries(), request_eager_execution=eager, **sent),
+    )
+
+    first = reply.activity_tasks[0] if eager else await wire.poll_activity()
+    await wire.fail_activity(first)
+    second = await wire.poll_activity()
+
+    for task in (first, second):
+        assert (task.input, dict(task.header.fields)) == (sent["input"], sent["header"]["fields"])

@@ -6,7 +6,8 @@ from datetime import timedelta
 import pytest
 from temporalio.api.enums.v1 import RetryState, TimeoutType
 
-from tests.workflows.commands import activity, timer
+from tests.harness import eventually
+from tests.workflows.commands import activity, cancel_activity, timer
 from tests.workflows.wire import NEVER, SOON, decode, failure, refused, retries
 
 
@@ -150,3 +151,31 @@ async def test_time_in_the_queue_counts_against_neither_attempt_nor_heartbeat(wi
     await run.wait("TimerFired")
 
     assert (await wire.poll_activity()).attempt == 1
+
+
+async def test_activity_with_only_a_total_timeout_times_out_in_the_queue(wire):
+    run = await wire.begin(
+        activity(wire, start_to_close_timeout=None, schedule_to_close_timeout=SOON)
+    )
+
+    timed_out = await run.wait("ActivityTaskTimedOut")
+
+    assert timeout_type(timed_out.failure) == "SCHEDULE_TO_START"
+
+
+async def test_activity_that_ignores_cancellation_times_out_for_good(wire):
+    run = await wire.start()
+    reply = await wire.respond(
+        await wire.poll(),
+        activity(wire, start_to_close_timeout=timedelta(seconds=1), request_eager_execution=True),
+        force_create_new_workflow_task=True,
+        return_new_workflow_task=True,
+    )
+
+    await wire.respond(reply.workflow_task, cancel_activity(5))
+
+    async def has_ended():
+        return not (await run.describe()).pending_activities
+
+    await eventually(has_ended)
+    assert await run.all("ActivityTaskTimedOut") or await run.all("ActivityTaskCanceled")

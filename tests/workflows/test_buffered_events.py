@@ -1,5 +1,7 @@
 """What happens to a run while a worker holds its task is kept back until that task ends."""
 
+import asyncio
+
 import pytest
 
 from tests.harness import eventually
@@ -191,3 +193,20 @@ async def test_flood_of_signals_during_one_task_loses_none(wire):
     await run.terminate()
 
     assert [signal.signal_name for signal in await run.all("WorkflowExecutionSignaled")] == sent
+
+
+@pytest.mark.perdure_only
+async def test_stream_of_signals_cannot_keep_a_run_from_continuing_as_new(wire):
+    first = await wire.start()
+    task = await wire.poll()
+    await first.signal("in time")
+    with refused("INVALID_ARGUMENT", "UnhandledCommand"):
+        await wire.respond(task, continue_as_new())
+    task = await wire.poll()
+
+    late = asyncio.create_task(first.current.signal("late"))
+    await first.describe()
+    await wire.respond(task, continue_as_new())
+    await late
+
+    assert (await (await first.successor()).wait("WorkflowExecutionSignaled")).signal_name == "late"

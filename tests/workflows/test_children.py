@@ -230,3 +230,23 @@ async def test_abandoned_child_does_not_report_to_its_parents_next_run(wire, shi
 
     completed = await (await first.successor()).wait("ChildWorkflowExecutionCompleted")
     assert decode(completed.result) == ["own"]
+
+
+async def test_parent_signals_and_cancels_a_child_that_continued_as_new(wire, shipment):
+    await parent_of(wire, shipment)
+    await shipment.wire.step(continue_as_new())
+
+    await wire.step(
+        signal_external(shipment, child_workflow_only=True),
+        cancel_external(shipment, child_workflow_only=True),
+    )
+
+    await shipment.wait("WorkflowExecutionSignaled")
+    await shipment.wait("WorkflowExecutionCancelRequested")
+    assert (await shipment.wait("WorkflowExecutionStarted")).continued_execution_run_id
+
+
+async def test_cron_child_waits_for_its_turn(wire, shipment):
+    await parent_of(wire, shipment, cron_schedule="0 0 29 2 *")
+
+    assert await shipment.names() == ["WorkflowExecutionStarted"]

@@ -154,3 +154,14 @@ async def test_external_cancel_fails_without_a_target(wire):
         failed = await sender.wait("RequestCancelExternalWorkflowExecutionFailed")
         assert failed.initiated_event_id == 5
     assert len(await stranger.events()) == 2
+
+
+@pytest.mark.parametrize("action", ["cancel", "terminate"])
+async def test_stop_that_names_the_first_run_as_both_reaches_the_latest(wire, action):
+    first = await wire.begin(continue_as_new())
+    second = await first.successor()
+    before = await second.events()
+
+    await getattr(first, action)(first_execution_run_id=first.run_id)
+
+    assert await second.events() != before

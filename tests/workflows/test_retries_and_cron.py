@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, RetryState
 
-from tests.workflows.commands import complete, confirm_cancel, fail
+from tests.workflows.commands import command, complete, confirm_cancel, fail
 from tests.workflows.wire import NEVER, SOON, decode, encode, memo, retries
 
 EVERY_SECOND = "@every 1s"
@@ -153,3 +153,22 @@ async def test_first_cron_run_waits_for_its_turn(wire, schedule, zone, expected)
 
     assert (due.month, due.day, due.hour, due.minute) == expected
     assert await run.names() == ["WorkflowExecutionStarted"]
+
+
+async def test_cron_run_that_timed_out_is_followed_by_the_next(wire):
+    first = await wire.start(cron_schedule=EVERY_SECOND, workflow_run_timeout=SOON)
+
+    second = await first.successor()
+    await first.current.terminate()
+
+    started = await second.wait("WorkflowExecutionStarted")
+    assert started.continued_failure.HasField("timeout_failure_info")
+
+
+async def test_retry_begins_with_the_memo_of_the_start(wire):
+    upsert = command("ModifyWorkflowProperties", upserted_memo=memo(stage="late"))
+
+    first = await wire.begin(upsert, fail(), memo=memo(stage="early"), retry_policy=retries())
+
+    info = await (await first.successor()).info()
+    assert dict(info.memo.fields) == memo(stage="early")["fields"]

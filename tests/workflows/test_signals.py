@@ -228,3 +228,15 @@ async def test_workflow_cannot_signal_itself(wire):
 
     assert (await run.wait("SignalExternalWorkflowExecutionFailed")).cause == NOT_FOUND
     assert await received(run) == []
+
+
+async def test_request_id_of_a_signal_is_free_again_for_a_later_holder_of_the_workflow_id(wire):
+    request_id = new_id()
+    earlier = await wire.start()
+    await earlier.signal(request_id=request_id)
+    await earlier.terminate()
+    later = await wire.start(workflow_id=earlier.id)
+
+    await later.signal(request_id=request_id)
+
+    assert await received(later) == ["go"]

@@ -308,3 +308,12 @@ async def test_delayed_start_is_not_eager(wire):
 
     assert not run.reply.HasField("eager_workflow_task")
     assert await run.names() == ["WorkflowExecutionStarted"]
+
+
+async def test_execution_timeout_counts_from_the_request_in_spite_of_a_start_delay(wire):
+    run = await wire.start(workflow_start_delay=NEVER, workflow_execution_timeout=2 * NEVER)
+
+    first = (await run.events())[0]
+
+    expires_at = attributes(first).workflow_execution_expiration_time.ToDatetime()
+    assert abs(expires_at - first.event_time.ToDatetime() - 2 * NEVER) < timedelta(minutes=1)

@@ -67,3 +67,9 @@ async def test_summary_of_a_command_is_kept_on_its_event(wire):
     run = await wire.begin(command)
 
     assert (await run.events())[-1].user_metadata == command.user_metadata
+
+
+async def test_timer_of_no_length_fires_at_once(wire):
+    run = await wire.begin(timer(timedelta(0)))
+
+    assert (await run.wait("TimerFired")).timer_id == "t"
