@@ -1,0 +1,25 @@
+"""The `perdure` command. Each subcommand is imported only when it runs, so `--help` is instant."""
+
+import sys
+from importlib.metadata import version
+
+from cyclopts import App, config
+
+app = App(
+    name="perdure",
+    help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
+    version=lambda: version("perdure"),
+    config=config.Env("PERDURE_", command=False),
+)
+app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs and CLI.")
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from perdure.api.errors import PerdureError
+
+        if not isinstance(error, PerdureError):
+            raise
+        sys.exit(f"perdure: {error}")

@@ -1,0 +1,286 @@
+"""The attempts of an activity: starting, heartbeats, results, retries and timeouts.
+
+Attempts live in the activity's row. History gets only the last one, when the activity ends.
+"""
+
+from typing import NamedTuple
+
+from temporalio.api.common.v1 import Payloads, Priority
+from temporalio.api.enums.v1 import EventType, RetryState, TimeoutType
+from temporalio.api.failure.v1 import Failure
+from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes, HistoryEvent
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
+
+from perdure.api import enums
+from perdure.api.errors import InvalidArgument, NotFound
+from perdure.core import fields, limits, retries, tokens, workflow_tasks
+from perdure.core.records import Activity, Run
+from perdure.core.time import Instant, put
+from perdure.core.workflow import Workflow
+
+TIMEOUT_NAMES = {
+    enums.TIMEOUT_TYPE_START_TO_CLOSE: "StartToClose",
+    enums.TIMEOUT_TYPE_SCHEDULE_TO_START: "ScheduleToStart",
+    enums.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE: "ScheduleToClose",
+    enums.TIMEOUT_TYPE_HEARTBEAT: "Heartbeat",
+}
+
+
+class ById(NamedTuple):
+    """Names an activity, whichever attempt it is at."""
+
+    run_id: str
+    activity_id: str
+
+
+def find(workflow: Workflow, reference: tokens.Token | ById) -> Activity:
+    """The activity that a worker reports on. This is the fence against stale attempts."""
+    workflow.open_run(reference.run_id)
+    if isinstance(reference, ById):
+        if activity := workflow.all(Activity).get(reference.activity_id):
+            return activity
+    elif isinstance(reference.task, int):
+        item = workflow.items.get(reference.task)
+        if type(item) is Activity and item.started_at and item.lease == reference.lease:
+            return item
+    raise NotFound("the activity has already ended or timed out, or there is no such activity")
+
+
+def find_started(workflow: Workflow, reference: tokens.Token | ById) -> Activity:
+    activity = find(workflow, reference)
+    if not activity.started_at:
+        raise NotFound(f"no attempt of the activity {activity.name!r} is running")
+    return activity
+
+
+def definition_of(activity: Activity) -> ActivityTaskScheduledEventAttributes:
+    return ActivityTaskScheduledEventAttributes.FromString(activity.definition)
+
+
+def enqueue(workflow: Workflow, activity: Activity) -> None:
+    activity.started_at = activity.lease = 0
+    workflow.make_ready(activity)
+    _set_deadline(activity)
+
+
+def start(workflow: Workflow, activity: Activity, identity: str, lease: int) -> None:
+    activity.ready_at = 0
+    activity.started_at = workflow.now
+    activity.worker = identity
+    activity.lease = lease
+    _set_deadline(activity)
+    workflow.touch(activity)
+
+
+def describe_task(
+    workflow: Workflow, activity: Activity, task: PollActivityTaskQueueResponse
+) -> None:
+    run, namespace = workflow.run, workflow.namespace
+    definition = definition_of(activity)
+    task.task_token = tokens.encode(
+        tokens.Token(namespace.id, workflow.id, run.run_id, activity.id, activity.lease)
+    )
+    task.workflow_namespace = namespace.name
+    task.workflow_type.name = run.type
+    workflow.identify(task.workflow_execution, run)
+    task.activity_id = activity.name
+    task.scheduled_event_id = activity.id
+    task.attempt = activity.attempt
+    put(task.scheduled_time, activity.scheduled_at)
+    put(task.current_attempt_scheduled_time, activity.attempt_scheduled_at)
+    put(task.started_time, activity.started_at)
+    put(task.start_to_close_timeout, activity.start_to_close)
+    put(task.heartbeat_timeout, activity.heartbeat_timeout)
+    task.schedule_to_close_timeout.CopyFrom(definition.schedule_to_close_timeout)
+    fields.copy_fields(definition, task, "activity_type", "header", "input", "retry_policy")
+    if run.priority or definition.HasField("priority"):
+        task.priority.CopyFrom(priority_of(run, definition))
+    if activity.heartbeat:
+        task.heartbeat_details.MergeFromString(activity.heartbeat)
+
+
+def priority_of(run: Run, definition: ActivityTaskScheduledEventAttributes) -> Priority:
+    """The run's priority, overridden field by field by the activity's."""
+    priority = Priority.FromString(run.priority)
+    priority.MergeFrom(definition.priority)
+    return priority
+
+
+def heartbeat(workflow: Workflow, activity: Activity, details: Payloads, identity: str) -> bool:
+    """Record progress. Return whether the activity should stop."""
+    if _fail_if_too_large(workflow, activity, details, "Heartbeat details exceed", identity):
+        return True
+    activity.heartbeat = details.SerializeToString()
+    activity.heartbeat_at = workflow.now
+    _set_deadline(activity)
+    workflow.touch(activity)
+    return bool(activity.cancel_requested_id)
+
+
+def complete(workflow: Workflow, activity: Activity, result: Payloads, identity: str) -> None:
+    if not activity.started_at:  # Completed by ID, without waiting for a worker.
+        start(workflow, activity, identity, 0)
+    if _fail_if_too_large(workflow, activity, result, "Complete result exceeds", identity):
+        return
+    event, started_id = _end(workflow, activity, enums.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
+    completed = event.activity_task_completed_event_attributes
+    completed.scheduled_event_id = activity.id
+    completed.started_event_id = started_id
+    completed.identity = identity
+    completed.result.CopyFrom(result)
+    workflow_tasks.wake(workflow)
+
+
+def fail(
+    workflow: Workflow,
+    activity: Activity,
+    failure: Failure,
+    identity: str,
+    last_heartbeat: Payloads | None = None,
+) -> None:
+    if last_heartbeat is not None and last_heartbeat.ByteSize() <= limits.PAYLOAD_BYTES:
+        activity.heartbeat = last_heartbeat.SerializeToString()
+        activity.heartbeat_at = workflow.now
+    if failure.ByteSize() > limits.PAYLOAD_BYTES:
+        failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")
+    state = _retry(workflow, activity, failure)
+    if state == enums.RETRY_STATE_IN_PROGRESS:
+        return
+    event, started_id = _end(workflow, activity, enums.EVENT_TYPE_ACTIVITY_TASK_FAILED)
+    failed = event.activity_task_failed_event_attributes
+    failed.scheduled_event_id = activity.id
+    failed.started_event_id = started_id
+    failed.identity = identity
+    failed.retry_state = state
+    failed.failure.CopyFrom(failure)
+    workflow_tasks.wake(workflow)
+
+
+def cancel(workflow: Workflow, activity: Activity, details: Payloads, identity: str) -> None:
+    """A worker confirms the cancellation that the workflow asked for."""
+    if not activity.cancel_requested_id:
+        raise InvalidArgument(
+            "unable to mark activity as canceled without activity being request canceled first"
+        )
+    if _fail_if_too_large(workflow, activity, details, "Cancel details exceed", identity):
+        return
+    event, started_id = _end(workflow, activity, enums.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
+    canceled = event.activity_task_canceled_event_attributes
+    canceled.scheduled_event_id = activity.id
+    canceled.started_event_id = started_id
+    canceled.latest_cancel_requested_event_id = activity.cancel_requested_id
+    canceled.identity = identity
+    canceled.details.CopyFrom(details)
+    workflow_tasks.wake(workflow)
+
+
+def release(workflow: Workflow, activity: Activity) -> None:
+    """Take back an attempt that never reached its worker, without spending it."""
+    if activity.cancel_requested_id:
+        cancel(workflow, activity, Payloads(), "")
+    else:
+        enqueue(workflow, activity)
+
+
+def expire(workflow: Workflow, activity: Activity) -> None:
+    deadline, timeout = _next_timeout(activity)
+    if not deadline or deadline > workflow.now:  # Its backoff is over.
+        enqueue(workflow, activity)
+        return
+    failure = Failure(message=f"activity {TIMEOUT_NAMES[timeout]} timeout", source="Server")
+    failure.timeout_failure_info.timeout_type = timeout
+    if activity.failure:
+        # The application's last error is what people need, however many timeouts came after it.
+        last = Failure.FromString(activity.failure)
+        buried = last.HasField("timeout_failure_info") and last.HasField("cause")
+        failure.cause.CopyFrom(last.cause if buried else last)
+    state = enums.RETRY_STATE_TIMEOUT
+    if activity.cancel_requested_id or timeout in retries.TIMEOUT_NAMES:
+        state = _retry(workflow, activity, failure)
+    if state == enums.RETRY_STATE_IN_PROGRESS:
+        return
+    if state == enums.RETRY_STATE_TIMEOUT and timeout in retries.TIMEOUT_NAMES:
+        failure.message = "activity ScheduleToClose timeout: no time is left for another attempt"
+        failure.timeout_failure_info.timeout_type = enums.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE
+    if activity.heartbeat:
+        failure.timeout_failure_info.last_heartbeat_details.MergeFromString(activity.heartbeat)
+    event, started_id = _end(workflow, activity, enums.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT)
+    timed_out = event.activity_task_timed_out_event_attributes
+    timed_out.scheduled_event_id = activity.id
+    timed_out.started_event_id = started_id
+    timed_out.retry_state = state
+    timed_out.failure.CopyFrom(failure)
+    workflow_tasks.wake(workflow)
+
+
+def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetryState.ValueType:
+    """Arrange the next attempt if there is to be one, and say so or why not."""
+    if activity.cancel_requested_id:
+        return enums.RETRY_STATE_CANCEL_REQUESTED
+    policy = definition_of(activity).retry_policy
+    state, delay = retries.next_attempt(
+        policy, activity.attempt, failure, workflow.now, activity.expires_at
+    )
+    if state == enums.RETRY_STATE_IN_PROGRESS:
+        activity.attempt += 1
+        activity.attempt_scheduled_at = workflow.now + delay
+        activity.failure = failure.SerializeToString()
+        activity.failed_at = workflow.now
+        if delay:
+            activity.started_at = activity.lease = 0
+            activity.due_at = activity.attempt_scheduled_at
+            workflow.touch(activity)
+        else:
+            enqueue(workflow, activity)
+    return state
+
+
+def _fail_if_too_large(
+    workflow: Workflow, activity: Activity, payloads: Payloads, what: str, identity: str
+) -> bool:
+    """Refusing the call instead would only make the activity time out and repeat its work."""
+    size = payloads.ByteSize()
+    if size > limits.PAYLOAD_BYTES:
+        message = f"{what} size limit. It is {size} bytes, and the limit is {limits.PAYLOAD_BYTES}."
+        fail(workflow, activity, retries.server_failure(message), identity)
+    return size > limits.PAYLOAD_BYTES
+
+
+def _end(
+    workflow: Workflow, activity: Activity, event_type: EventType.ValueType
+) -> tuple[HistoryEvent, int]:
+    """Record the last attempt's start. Return the ending event, and the ID of that start."""
+    workflow.remove(activity)
+    started_id = 0
+    if activity.started_at:
+        event = workflow.arrive(enums.EVENT_TYPE_ACTIVITY_TASK_STARTED)
+        put(event.event_time, activity.started_at)
+        started = event.activity_task_started_event_attributes
+        started.scheduled_event_id = activity.id
+        started.identity = activity.worker
+        started.attempt = activity.attempt
+        if activity.failure:
+            started.last_failure.MergeFromString(activity.failure)
+        started_id = event.event_id
+    return workflow.arrive(event_type), started_id
+
+
+def _set_deadline(activity: Activity) -> None:
+    activity.due_at = _next_timeout(activity)[0]
+
+
+def _next_timeout(activity: Activity) -> tuple[Instant, TimeoutType.ValueType]:
+    deadline, timeout = activity.expires_at, enums.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE
+    if activity.started_at:
+        ends_at = activity.started_at + activity.start_to_close
+        if not deadline or ends_at < deadline:
+            deadline, timeout = ends_at, enums.TIMEOUT_TYPE_START_TO_CLOSE
+        if activity.heartbeat_timeout:
+            silent_at = max(activity.started_at, activity.heartbeat_at) + activity.heartbeat_timeout
+            if silent_at < deadline:
+                deadline, timeout = silent_at, enums.TIMEOUT_TYPE_HEARTBEAT
+    elif activity.schedule_to_start:
+        stale_at = activity.attempt_scheduled_at + activity.schedule_to_start
+        if not deadline or stale_at <= deadline:
+            deadline, timeout = stale_at, enums.TIMEOUT_TYPE_SCHEDULE_TO_START
+    return deadline, timeout

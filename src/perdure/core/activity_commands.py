@@ -1,0 +1,148 @@
+"""A workflow schedules an activity, or asks for one to be cancelled."""
+
+from temporalio.api.command.v1 import Command, ScheduleActivityTaskCommandAttributes
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes, History
+
+from perdure.api import enums
+from perdure.api.errors import InvalidArgument
+from perdure.core import activities, fields, retries, workflow_tasks
+from perdure.core.commands import Apply, BadCommand, Completion
+from perdure.core.fields import check_span
+from perdure.core.records import Activity, Run
+from perdure.core.time import Nanos, put, tightest
+
+# An activity's row is rewritten by every heartbeat and attempt, so it holds only small input.
+INLINE_BYTES = 1024
+
+
+def plan_schedule(completion: Completion, command: Command) -> Apply:
+    workflow, run = completion.workflow, completion.workflow.run
+    asked = command.schedule_activity_task_command_attributes
+    activity_id = fields.check_name("activity_id", asked.activity_id)
+    if asked.HasField("session_options"):
+        fields.refuse_unbuilt(asked, "session_options")
+
+    scheduled = ActivityTaskScheduledEventAttributes()
+    scheduled.activity_id = activity_id
+    scheduled.activity_type.name = fields.check_name("activity_type", asked.activity_type.name)
+    queue = scheduled.task_queue
+    queue.name = queue_name = fields.check_id("task_queue", asked.task_queue.name or run.queue)
+    queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+    scheduled.workflow_task_completed_event_id = completion.event_id
+    fields.copy_fields(asked, scheduled, "header", "input", "retry_policy")
+    retries.complete_policy(scheduled.retry_policy)
+    priority = workflow_tasks.priority_of(run)
+    if asked.HasField("priority"):
+        fields.check_priority(asked.priority)
+        scheduled.priority.CopyFrom(asked.priority)
+        priority = asked.priority.priority_key or priority
+    to_close, to_start, start_to_close, heartbeat = _timeouts(asked, run)
+    put(scheduled.start_to_close_timeout, start_to_close)
+    if to_close:
+        put(scheduled.schedule_to_close_timeout, to_close)
+    if to_start:
+        put(scheduled.schedule_to_start_timeout, to_start)
+    if heartbeat:
+        put(scheduled.heartbeat_timeout, heartbeat)
+
+    whole = definition = scheduled.SerializeToString()
+    if large := len(whole) > INLINE_BYTES:
+        fields.check_size("the activity's input", asked.input)
+        scheduled.ClearField("input")
+        scheduled.ClearField("header")
+        definition = scheduled.SerializeToString()
+    if completion.will_exist(Activity, activity_id):
+        raise BadCommand(
+            enums.WORKFLOW_TASK_FAILED_CAUSE_SCHEDULE_ACTIVITY_DUPLICATE_ID,
+            f"an activity with the ID {activity_id!r} is already pending",
+        )
+    completion.planned[Activity, activity_id] = True
+    completion.planned[Activity, completion.command_event_id] = True
+
+    def apply() -> None:
+        event = completion.record(enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED, command)
+        event.activity_task_scheduled_event_attributes.MergeFromString(whole)
+        now = workflow.now
+        activity = Activity(
+            definition,
+            now,
+            now,
+            start_to_close,
+            to_start,
+            heartbeat,
+            now + to_close if to_close else 0,
+            large,
+            id=event.event_id,
+            name=activity_id,
+            queue=queue_name,
+            priority=priority,
+        )
+        workflow.add(activity)
+        activities.enqueue(workflow, activity)
+        if asked.request_eager_execution:
+            completion.eager.append(activity)
+
+    return apply
+
+
+def _timeouts(
+    asked: ScheduleActivityTaskCommandAttributes, run: Run
+) -> tuple[Nanos, Nanos, Nanos, Nanos]:
+    """Each timeout, bounded by the one that contains it."""
+    to_close = check_span("schedule_to_close_timeout", asked.schedule_to_close_timeout)
+    start_to_close = check_span("start_to_close_timeout", asked.start_to_close_timeout)
+    if not (to_close or start_to_close):
+        raise InvalidArgument(
+            "an activity needs a start_to_close_timeout or a schedule_to_close_timeout"
+        )
+    to_start = check_span("schedule_to_start_timeout", asked.schedule_to_start_timeout)
+    heartbeat = check_span("heartbeat_timeout", asked.heartbeat_timeout)
+    if to_close := tightest(to_close, run.run_timeout):
+        to_start, start_to_close = tightest(to_start, to_close), tightest(start_to_close, to_close)
+    return to_close, to_start, start_to_close, min(heartbeat, start_to_close)
+
+
+def plan_cancel(completion: Completion, command: Command) -> Apply:
+    workflow = completion.workflow
+    scheduled_id = command.request_cancel_activity_task_command_attributes.scheduled_event_id
+    if not (
+        isinstance(workflow.items.get(scheduled_id), Activity)
+        or completion.planned.get((Activity, scheduled_id))
+        or _ended_unseen(completion, scheduled_id)
+    ):
+        raise InvalidArgument(f"event {scheduled_id} did not schedule a pending activity")
+
+    def apply() -> None:
+        event = completion.record(enums.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED, command)
+        requested = event.activity_task_cancel_requested_event_attributes
+        requested.scheduled_event_id = scheduled_id
+        requested.workflow_task_completed_event_id = completion.event_id
+        activity = workflow.items.get(scheduled_id)
+        if not isinstance(activity, Activity):
+            return
+        if activity.started_at:  # Its worker hears of this in the reply to a heartbeat.
+            activity.cancel_requested_id = event.event_id
+            workflow.touch(activity)
+            return
+        workflow.remove(activity)
+        # After the other commands' events, whose IDs the worker has already counted on.
+        ending = workflow.draft(History(), enums.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
+        canceled = ending.activity_task_canceled_event_attributes
+        canceled.scheduled_event_id = scheduled_id
+        canceled.latest_cancel_requested_event_id = event.event_id
+        canceled.identity = completion.request.identity
+        canceled.details.payloads.append(
+            Payload(metadata={"encoding": b"json/plain"}, data=b'"ACTIVITY_ID_NOT_STARTED"')
+        )
+        completion.buffered.append(ending)
+
+    return apply
+
+
+def _ended_unseen(completion: Completion, scheduled_id: int) -> bool:
+    return scheduled_id > 0 and any(
+        event.activity_task_started_event_attributes.scheduled_event_id == scheduled_id
+        or event.activity_task_timed_out_event_attributes.scheduled_event_id == scheduled_id
+        for event in completion.peek_buffer().events
+    )

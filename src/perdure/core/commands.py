@@ -1,0 +1,73 @@
+"""What the commands of one workflow task share.
+
+A task's commands apply together or not at all. So each has a *planner*, which checks the command
+without changing anything, and returns the function that will apply it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from temporalio.api.command.v1 import Command
+from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
+from temporalio.api.history.v1 import History, HistoryEvent
+from temporalio.api.protocol.v1 import Message as ProtocolMessage
+from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
+
+from perdure.api.errors import InvalidArgument
+from perdure.core.records import Activity, Buffered, Details
+from perdure.core.workflow import Workflow
+
+Apply: TypeAlias = Callable[[], None]
+
+
+class BadCommand(InvalidArgument):
+    """A refusal that history should record under a cause of its own."""
+
+    def __init__(self, cause: WorkflowTaskFailedCause.ValueType, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+@dataclass(slots=True)
+class Completion:
+    workflow: Workflow
+    request: RespondWorkflowTaskCompletedRequest
+    # The run's details, as the commands planned so far will leave them.
+    details: Details
+    # The ID of the task's completed event, and of the event of the command being planned.
+    event_id: int
+    command_event_id: int = 0
+    # What the commands planned so far will create (True) or end (False), by type and key.
+    planned: dict[tuple[type, str | int], bool] = field(default_factory=dict)
+    closes: bool = False
+    # The update messages that no command has named yet.
+    messages: dict[str, ProtocolMessage] = field(default_factory=dict)
+    # Filled while commands apply.
+    buffered: list[HistoryEvent] = field(default_factory=list)
+    eager: list[Activity] = field(default_factory=list)
+    _peeked: History | None = None
+
+    def will_exist(self, kind: type, name: str) -> bool:
+        """Whether the item is there once the commands before this one have applied."""
+        planned = self.planned.get((kind, name))
+        return name in self.workflow.all(kind) if planned is None else planned
+
+    def peek_buffer(self) -> History:
+        if self._peeked is None:
+            held = self.workflow.all(Buffered).values()
+            self._peeked = History.FromString(b"".join(item.events for item in held))
+        return self._peeked
+
+    def record(self, event_type: EventType.ValueType, command: Command) -> HistoryEvent:
+        event = self.workflow.append(event_type)
+        if command.HasField("user_metadata"):
+            event.user_metadata.CopyFrom(command.user_metadata)
+        if command.event_group_markers:
+            event.event_group_markers.extend(command.event_group_markers)
+        return event
+
+
+def check_namespace(workflow: Workflow, namespace: str) -> None:
+    if namespace and namespace != workflow.namespace.name:
+        raise InvalidArgument("a workflow cannot start, signal or cancel one in another namespace")

@@ -1,0 +1,82 @@
+"""Checking and copying the fields of requests and commands."""
+
+import re
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from temporalio.api.common.v1 import Priority
+
+from perdure.api.errors import InvalidArgument, Unimplemented
+from perdure.core import limits
+from perdure.core.time import Nanos, nanos
+
+LOWEST_PRIORITY = 5
+DEFAULT_PRIORITY = 3
+RUN_ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+
+
+def check_length(name: str, text: str) -> str:
+    # A character is at most four bytes, so short text needs no encoding.
+    if len(text) > limits.ID_BYTES // 4 and (size := len(text.encode())) > limits.ID_BYTES:
+        raise InvalidArgument(f"{name} is {size} bytes long; the limit is {limits.ID_BYTES}")
+    return text
+
+
+def check_name(name: str, text: str) -> str:
+    """Check a name that only history holds."""
+    if not text:
+        raise InvalidArgument(f"{name} is not set")
+    return check_length(name, text)
+
+
+def check_id(name: str, text: str, *, required: bool = True) -> str:
+    """Check a name that is also a key in the database."""
+    if "\0" in text:  # PostgreSQL cannot store it, and both databases must behave alike.
+        raise InvalidArgument(f"{name} contains a NUL character")
+    return check_name(name, text) if required else check_length(name, text)
+
+
+def check_run_id(text: str) -> str:
+    if text and not RUN_ID.fullmatch(text):
+        raise InvalidArgument("Invalid RunId: a run ID is a UUID, or empty for the current run")
+    return text
+
+
+def check_size(name: str, payload: Message) -> None:
+    if (size := payload.ByteSize()) > limits.PAYLOAD_BYTES:
+        raise InvalidArgument(
+            f"{name} exceeds size limit: {size} bytes, and the limit is {limits.PAYLOAD_BYTES}"
+        )
+
+
+def check_span(name: str, span: Duration) -> Nanos:
+    if (value := nanos(span)) < 0:
+        raise InvalidArgument(f"{name} is negative")
+    return value
+
+
+def check_enum(message: Message, field: str) -> None:
+    """Refuse a number that the field's enum does not name."""
+    value = getattr(message, field)
+    enum = message.DESCRIPTOR.fields_by_name[field].enum_type
+    if enum is not None and value not in enum.values_by_number:
+        raise InvalidArgument(f"{field} has the unknown value {value}")
+
+
+def check_priority(priority: Priority) -> None:
+    if not 0 <= priority.priority_key <= LOWEST_PRIORITY:
+        raise InvalidArgument(f"priority_key must be between 1 and {LOWEST_PRIORITY}")
+
+
+def refuse_unbuilt(message: Message, *fields: str) -> None:
+    """Refuse an option by name rather than accept and ignore it."""
+    for field, _ in message.ListFields():
+        if field.name in fields:
+            raise Unimplemented(f"Perdure does not support {message.DESCRIPTOR.name}.{field.name}")
+
+
+def copy_fields(source: Message, target: Message, *fields: str) -> None:
+    """Copy same-named message fields. An absent one stays absent: SDKs tell it from empty."""
+    for field in fields:
+        if source.HasField(field):
+            getattr(target, field).CopyFrom(getattr(source, field))

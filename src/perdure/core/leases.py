@@ -1,0 +1,146 @@
+"""Handing a task to a worker, and taking it back."""
+
+from typing import NamedTuple, assert_never
+
+from temporalio.api.workflowservice.v1 import (
+    PollActivityTaskQueueResponse,
+    PollWorkflowTaskQueueResponse,
+)
+
+from perdure.api import enums
+from perdure.core import activities, history, queries, retries, tokens, updates, workflow_tasks
+from perdure.core.history import Span
+from perdure.core.records import Activity, AnyTask, Query, Queue, Run, Task, WorkflowTask, queue_of
+from perdure.core.time import Nanos, put, tightest
+from perdure.core.workflow import Workflow
+
+TaskReply = PollWorkflowTaskQueueResponse | PollActivityTaskQueueResponse
+
+
+class Holder(NamedTuple):
+    """Who takes tasks in one call. The caller picks `lease`, so that it can take them back."""
+
+    identity: str
+    lease: int
+
+
+class Grant(NamedTuple):
+    task: TaskReply
+    # Events that the task needs and that memory no longer holds. The engine reads them.
+    missing: Span | None
+
+
+def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Grant | None:
+    """Lease a task that was seen in `queue`, if it is still there."""
+    task = workflow.items.get(task_id)
+    if not isinstance(task, Task) or not task.ready_at:
+        return None
+    if queue_of(workflow.namespace.id, task) != queue:
+        return None
+    match task:
+        case WorkflowTask():
+            return lease_workflow_task(workflow, task, holder, PollWorkflowTaskQueueResponse())
+        case Activity():
+            if 0 < task.due_at <= workflow.now:  # It timed out in the queue; that must win.
+                activities.expire(workflow, task)
+                return None
+            return lease_activity(workflow, task, holder, PollActivityTaskQueueResponse())
+        case Query():
+            return _lease_query(workflow, task)
+        case _:
+            assert_never(task)
+
+
+def lease_workflow_task(
+    workflow: Workflow, task: WorkflowTask, holder: Holder, reply: PollWorkflowTaskQueueResponse
+) -> Grant:
+    run = workflow.run
+    workflow_tasks.start(workflow, task, holder.identity, holder.lease)
+    _describe_run(workflow, run, task.id, task.lease, reply)
+    reply.started_event_id = task.started_id
+    reply.attempt = task.attempt
+    put(reply.scheduled_time, task.scheduled_at)
+    put(reply.started_time, task.started_at)
+    for query in queries.waiting(workflow):
+        reply.queries[query.name].MergeFromString(query.body)
+    updates.send(workflow, task, reply)
+    first_id = run.seen_event_id + 1 if task.sticky else 1
+    return _with_history(workflow, reply, history.span_of(run, first_id, task.unwritten))
+
+
+def lease_activity(
+    workflow: Workflow, activity: Activity, holder: Holder, reply: PollActivityTaskQueueResponse
+) -> Grant:
+    activities.start(workflow, activity, holder.identity, holder.lease)
+    activities.describe_task(workflow, activity, reply)
+    if activity.input_in_history:
+        return Grant(reply, Span(workflow.run.run_id, activity.id, activity.id))
+    return Grant(reply, None)
+
+
+def release(workflow: Workflow, lease: int) -> None:
+    """Take back whatever was leased in a reply that was never sent."""
+    for task in list(workflow.items.values()):
+        if not isinstance(task, Task) or task.lease != lease:
+            continue
+        if type(task) is Activity:
+            activities.release(workflow, task)
+        elif type(task) is WorkflowTask:
+            failure = retries.server_failure("the worker left before the task reached it")
+            workflow_tasks.abort(workflow, task, failure=failure)
+            workflow_tasks.unstick(workflow)
+            workflow_tasks.schedule(workflow)
+
+
+def hurry(workflow: Workflow, task_id: int, patience: Nanos) -> None:
+    """A sticky task's worker seems gone: give it only `patience` longer to take the task."""
+    task = workflow.items.get(task_id)
+    if not isinstance(task, Task) or not (task.sticky and task.ready_at):
+        return
+    if patience:
+        task.due_at = tightest(task.due_at, workflow.now + patience)
+        workflow.touch(task)
+    elif isinstance(task, Query):
+        queries.unstick(workflow, task)
+    else:
+        workflow_tasks.unstick(workflow)
+
+
+def is_ready(workflow: Workflow, task: AnyTask) -> bool:
+    return task.ready_at > 0 and workflow.items.get(task.id) is task
+
+
+def _lease_query(workflow: Workflow, query: Query) -> Grant:
+    """A query is sent at most once. If its worker dies, the caller's deadline tells it so."""
+    run = workflow.find_run(query.run_id)
+    workflow.remove(query)
+    reply = PollWorkflowTaskQueueResponse(attempt=1)
+    reply.query.MergeFromString(query.body)
+    _describe_run(workflow, run, query.name, 0, reply)
+    if query.sticky:
+        reply.history.SetInParent()
+        return Grant(reply, None)
+    return _with_history(workflow, reply, history.span_of(run, 1))
+
+
+def _describe_run(
+    workflow: Workflow, run: Run, task: int | str, lease: int, reply: PollWorkflowTaskQueueResponse
+) -> None:
+    reply.task_token = tokens.encode(
+        tokens.Token(workflow.namespace.id, workflow.id, run.run_id, task, lease)
+    )
+    workflow.identify(reply.workflow_execution, run)
+    reply.workflow_type.name = run.type
+    reply.previous_started_event_id = run.seen_event_id
+    queue = reply.workflow_execution_task_queue  # SDKs drop a task that lacks this.
+    queue.name = run.queue
+    queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+
+
+def _with_history(workflow: Workflow, reply: PollWorkflowTaskQueueResponse, span: Span) -> Grant:
+    chunks = history.from_memory(workflow, span)
+    if chunks is None:
+        return Grant(reply, span)
+    if token := history.fill_page(reply.history, span, chunks):
+        reply.next_page_token = token
+    return Grant(reply, None)

@@ -1,0 +1,262 @@
+"""The life of a workflow task, short of completing it (that is `completions.py`).
+
+A run has at most one. It is scheduled, then started under a lease, then ends. A *transient* task
+is one whose scheduled and started events are shown to its worker but not yet stored: a retry,
+so that a run with broken code does not fill its history, or a task that only carries updates,
+so that a rejected update leaves no trace.
+"""
+
+from temporalio.api.common.v1 import Priority
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
+from temporalio.api.failure.v1 import Failure
+from temporalio.api.history.v1 import History, HistoryEvent
+
+from perdure.api import enums
+from perdure.api.errors import NotFound
+from perdure.core import limits
+from perdure.core.fields import DEFAULT_PRIORITY
+from perdure.core.records import Child, FirstTaskDelay, Run, WorkflowTask
+from perdure.core.time import SECOND, Nanos, put
+from perdure.core.tokens import Token
+from perdure.core.workflow import Workflow
+
+LONGEST_BACKOFF = 10 * SECOND
+
+
+def wake(workflow: Workflow, *, only_for_updates: bool = False) -> None:
+    """See that a worker will look at what just happened."""
+    if workflow.task is None and not workflow.all(FirstTaskDelay):
+        schedule(workflow, transient=only_for_updates)
+
+
+def schedule(
+    workflow: Workflow, *, attempt: int = 1, transient: bool = False, backoff: Nanos = 0
+) -> WorkflowTask:
+    run = workflow.run
+    task = WorkflowTask(
+        run.next_event_id,
+        workflow.now,
+        attempt,
+        transient=transient,
+        queue=run.sticky_queue or run.queue,
+        sticky=bool(run.sticky_queue),
+        priority=priority_of(run),
+    )
+    workflow.add(task)
+    if not transient:
+        _describe_scheduled(workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED), run, task)
+    if backoff:
+        task.due_at = workflow.now + backoff
+    else:
+        task.due_at = workflow.now + run.sticky_timeout if task.sticky else 0
+        workflow.make_ready(task)
+    return task
+
+
+def priority_of(run: Run) -> int:
+    key = Priority.FromString(run.priority).priority_key if run.priority else 0
+    return key or DEFAULT_PRIORITY
+
+
+def start(workflow: Workflow, task: WorkflowTask, identity: str, lease: int) -> None:
+    run = workflow.run
+    if task.transient and task.scheduled_id != run.next_event_id:
+        # Events came after it was scheduled. They deserve a task that history shows.
+        task.transient, task.attempt, task.scheduled_id = False, 1, run.next_event_id
+        _describe_scheduled(workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED), run, task)
+    if task.transient:
+        unwritten = History()
+        scheduled = workflow.draft(unwritten, enums.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED)
+        scheduled.event_id = task.scheduled_id
+        _describe_scheduled(scheduled, run, task)
+        started = workflow.draft(unwritten, enums.EVENT_TYPE_WORKFLOW_TASK_STARTED)
+        started.event_id = task.scheduled_id + 1
+        _describe_started(started, workflow, task, identity)
+        task.unwritten = unwritten.SerializeToString()
+    else:
+        started = workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_STARTED)
+        _describe_started(started, workflow, task, identity)
+    task.started_id = started.event_id
+    task.started_at = workflow.now
+    task.due_at = workflow.now + run.task_timeout
+    task.ready_at = 0
+    task.lease = lease
+    workflow.touch(task)
+    workflow.seal()
+
+
+def held_by(workflow: Workflow, token: Token) -> WorkflowTask:
+    """The task that the token leases. This is the fence against stale workers."""
+    task = workflow.task
+    if (
+        task is None
+        or not task.started_id
+        or (task.id, task.lease, workflow.run.run_id) != (token.task, token.lease, token.run_id)
+    ):
+        raise NotFound("Workflow task not found.")
+    return task
+
+
+def write_unwritten(workflow: Workflow, task: WorkflowTask) -> None:
+    if task.unwritten:
+        for event in History.FromString(task.unwritten).events:
+            workflow.append(event.event_type).CopyFrom(event)
+
+
+def flush(workflow: Workflow, buffered: list[HistoryEvent]) -> None:
+    """Number the buffered events, and mend the references between them."""
+    started_ids: dict[int, int] = {}
+    for held in buffered:
+        event = workflow.append(held.event_type)
+        event.MergeFrom(held)
+        attributes = getattr(event, event.WhichOneof("attributes") or "")
+        match event.event_type:
+            case enums.EVENT_TYPE_ACTIVITY_TASK_STARTED:
+                started_ids[attributes.scheduled_event_id] = event.event_id
+            case enums.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED:
+                started_ids[attributes.initiated_event_id] = event.event_id
+                if isinstance(child := workflow.items.get(attributes.initiated_event_id), Child):
+                    child.started_id = event.event_id
+                    workflow.touch(child)
+            case _ if getattr(attributes, "started_event_id", None) == 0:
+                cause = getattr(attributes, "scheduled_event_id", 0)
+                attributes.started_event_id = started_ids.get(
+                    cause or attributes.initiated_event_id, 0
+                )
+
+
+def fail(
+    workflow: Workflow,
+    task: WorkflowTask,
+    cause: WorkflowTaskFailedCause.ValueType,
+    failure: Failure | None,
+    identity: str,
+) -> None:
+    """End a started task as failed, and schedule another."""
+    if cause == enums.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND:
+        workflow.run.closing = True  # Not the code's fault, so no reason to back off.
+    else:
+        workflow.run.task_failures += 1
+    _retry(workflow, task, abort(workflow, task, cause, failure, identity), back_off=True)
+
+
+def abort(
+    workflow: Workflow,
+    task: WorkflowTask,
+    cause: WorkflowTaskFailedCause.ValueType = enums.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND,
+    failure: Failure | None = None,
+    identity: str = "history-service",
+) -> bool:
+    """End a started task as failed. Return whether buffered events entered history."""
+    if _leaves_a_trace(workflow, task):
+        event = workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_FAILED)
+        failed = event.workflow_task_failed_event_attributes
+        failed.scheduled_event_id = task.scheduled_id
+        failed.started_event_id = task.started_id
+        failed.cause = cause
+        failed.identity = identity
+        if failure is not None:
+            failed.failure.CopyFrom(failure)
+    return _end(workflow, task)
+
+
+def expire(workflow: Workflow, task: WorkflowTask) -> None:
+    run = workflow.run
+    if task.started_id:
+        if _leaves_a_trace(workflow, task):
+            _record_timeout(workflow, task)
+        run.task_failures += 1
+        _retry(workflow, task, _end(workflow, task), back_off=False)
+    elif not task.sticky:  # Its backoff is over.
+        task.due_at = 0
+        workflow.make_ready(task)
+    elif task.transient or workflow.now < task.scheduled_at + run.sticky_timeout:
+        unstick(workflow)
+    else:
+        _record_timeout(workflow, task)
+        workflow.remove(task)
+        unstick(workflow)
+        schedule(workflow)
+
+
+def unstick(workflow: Workflow) -> None:
+    """Forget the worker that has the run cached. A task waiting for it goes to any worker."""
+    run, task = workflow.run, workflow.task
+    if run.sticky_queue:
+        run.sticky_queue, run.sticky_timeout = "", 0
+        workflow.touch_run()
+    if task and task.sticky and task.ready_at:
+        task.queue, task.sticky, task.due_at = run.queue, False, 0
+        workflow.make_ready(task)
+
+
+def _leaves_a_trace(workflow: Workflow, task: WorkflowTask) -> bool:
+    """Only a first attempt's failure is recorded."""
+    if task.transient and task.attempt > 1:
+        return False
+    write_unwritten(workflow, task)
+    return True
+
+
+def _end(workflow: Workflow, task: WorkflowTask) -> bool:
+    buffered = workflow.take_buffer()
+    workflow.remove(task)
+    workflow.touch_run()
+    flush(workflow, buffered)
+    return bool(buffered)
+
+
+def _retry(workflow: Workflow, ended: WorkflowTask, new_events: bool, *, back_off: bool) -> None:
+    run = workflow.run
+    # A sticky worker may only have lost its cache, so its failure does not count as an attempt.
+    attempt = 1 if new_events or run.sticky_queue else ended.attempt + 1
+    unstick(workflow)
+    backoff = 0
+    if back_off and run.task_failures > 2:
+        backoff = min(SECOND << min(run.task_failures - 3, 8), LONGEST_BACKOFF)
+    schedule(workflow, attempt=attempt, transient=attempt > 1, backoff=backoff)
+
+
+def _record_timeout(workflow: Workflow, task: WorkflowTask) -> None:
+    event = workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT)
+    timed_out = event.workflow_task_timed_out_event_attributes
+    timed_out.scheduled_event_id = task.scheduled_id
+    timed_out.started_event_id = task.started_id
+    timed_out.timeout_type = (
+        enums.TIMEOUT_TYPE_START_TO_CLOSE
+        if task.started_id
+        else enums.TIMEOUT_TYPE_SCHEDULE_TO_START
+    )
+
+
+def _describe_scheduled(event: HistoryEvent, run: Run, task: WorkflowTask) -> None:
+    scheduled = event.workflow_task_scheduled_event_attributes
+    scheduled.attempt = task.attempt
+    put(scheduled.start_to_close_timeout, run.task_timeout)
+    queue = scheduled.task_queue
+    queue.name = task.queue
+    if task.sticky:
+        queue.kind = enums.TASK_QUEUE_KIND_STICKY
+        queue.normal_name = run.queue
+    else:
+        queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+
+
+def _describe_started(
+    event: HistoryEvent, workflow: Workflow, task: WorkflowTask, identity: str
+) -> None:
+    run = workflow.run
+    started = event.workflow_task_started_event_attributes
+    started.scheduled_event_id = task.scheduled_id
+    started.identity = identity
+    started.history_size_bytes = run.history_bytes
+    if run.history_bytes >= limits.SUGGEST_CONTINUE_AS_NEW_BYTES:
+        started.suggest_continue_as_new = True
+        started.suggest_continue_as_new_reasons.append(
+            enums.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE
+        )
+    if event.event_id >= workflow.environment.suggest_continue_as_new_events:
+        started.suggest_continue_as_new = True
+        started.suggest_continue_as_new_reasons.append(
+            enums.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS
+        )

@@ -1,0 +1,92 @@
+"""Workflows in memory: those that calls are using, and a bounded number used lately."""
+
+import asyncio
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from perdure.core.limits import MIB
+from perdure.core.records import Namespace
+from perdure.core.workflow import NotLoaded, Workflow
+from perdure.store.workflows import ABSENT, Key, Sizes
+
+IDLE_WORKFLOWS = 1024
+IDLE_BYTES = 64 * MIB
+
+
+@dataclass(slots=True, eq=False)
+class Operation:
+    """One use of a rule, from its submission to its reply."""
+
+    namespace: Namespace
+    rule: Callable[[Workflow], Any]
+    reply: asyncio.Future[Any]
+    # Says which results may be given before the commit.
+    early: Callable[[Any], bool] | None = None
+    # Whether to stay when the rule says `WAIT`, rather than reply with that.
+    patient: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Slot:
+    """A workflow ID, and its operations in the stages that they pass through."""
+
+    key: Key
+    workflow: Workflow | None = None
+    version: int = ABSENT
+    sizes: Sizes = field(default_factory=Sizes)
+
+    undecided: deque[Operation] = field(default_factory=deque)
+    parked: dict[Operation, None] = field(default_factory=dict)
+    decided: list[Operation] = field(default_factory=list)
+    committing: list[Operation] | None = None
+
+    # What the first undecided operation needs loaded, besides the workflow itself.
+    needs: NotLoaded | None = None
+    deciding: bool = False
+    # Commits lost in a row, and how often the state was ever dropped.
+    conflicts: int = 0
+    losses: int = 0
+    idle_bytes: int = 0
+
+    def forget_state(self) -> None:
+        """Drop the workflow. What was decided on it and is not committing is decided again."""
+        self.workflow, self.needs = None, None
+        self.losses += 1
+        self.undecided.extendleft(reversed([*self.decided, *self.parked]))
+        self.decided, self.parked = [], {}
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.busy: dict[Key, Slot] = {}
+        self._idle: OrderedDict[Key, Slot] = OrderedDict()
+        self._idle_bytes = 0
+
+    def take(self, key: Key) -> Slot:
+        slot = self.busy.get(key)
+        if slot is None:
+            slot = self.busy[key] = self._idle.pop(key) if key in self._idle else Slot(key)
+            self._idle_bytes -= slot.idle_bytes
+        return slot
+
+    def put_back(self, slot: Slot) -> None:
+        """Let the slot be evicted, if nothing uses it."""
+        if slot.undecided or slot.decided or slot.parked or slot.committing is not None:
+            return
+        if self.busy.get(slot.key) is not slot:
+            return
+        del self.busy[slot.key]
+        workflow = slot.workflow
+        if workflow is None or workflow.current is None:  # Absence is never cached.
+            return
+        slot.idle_bytes = workflow.held_bytes + slot.sizes.total
+        self._idle[slot.key] = slot
+        self._idle_bytes += slot.idle_bytes
+        while len(self._idle) > 1 and (
+            len(self._idle) > IDLE_WORKFLOWS or self._idle_bytes > IDLE_BYTES
+        ):
+            self._idle_bytes -= self._idle.popitem(last=False)[1].idle_bytes

@@ -1,0 +1,107 @@
+"""What clients do with a workflow: start, signal, cancel, terminate, describe, read its history."""
+
+from functools import partial
+
+from temporalio.api.workflowservice import v1 as api
+
+from perdure.api import enums
+from perdure.api.errors import ResourceExhausted
+from perdure.core import descriptions, endings, fields, history, leases, signals, starts
+from perdure.core.workflow import WAIT, Workflow
+from perdure.engine import histories
+from perdure.engine.calls.registry import serves, workflow_id_of
+from perdure.engine.node import Caller, Node
+
+CLOSING = "workflow operation can not be applied because workflow is closing"
+
+
+@serves
+async def start_workflow_execution(
+    node: Node, request: api.StartWorkflowExecutionRequest, caller: Caller
+) -> api.StartWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = fields.check_id("workflow_id", request.workflow_id)
+    holder = node.holder(request.identity) if request.request_eager_execution else None
+
+    def start(workflow: Workflow) -> api.StartWorkflowExecutionResponse:
+        reply, began = starts.start(workflow, request, eager=holder is not None)
+        if holder and began and workflow.task:
+            leases.lease_workflow_task(workflow, workflow.task, holder, reply.eager_workflow_task)
+        return reply
+
+    likely_new = request.workflow_id_conflict_policy <= enums.WORKFLOW_ID_CONFLICT_POLICY_FAIL
+    with node.releasing(namespace, workflow_id, holder):
+        return await node.writer.run(namespace, workflow_id, start, likely_new=likely_new)
+
+
+@serves
+async def signal_with_start_workflow_execution(
+    node: Node, request: api.SignalWithStartWorkflowExecutionRequest, caller: Caller
+) -> api.SignalWithStartWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = fields.check_id("workflow_id", request.workflow_id)
+    rule = partial(starts.signal_with_start, request=request)
+    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s)
+    if reply is WAIT:
+        raise ResourceExhausted(CLOSING)
+    return reply
+
+
+@serves
+async def signal_workflow_execution(
+    node: Node, request: api.SignalWorkflowExecutionRequest, caller: Caller
+) -> api.SignalWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = workflow_id_of(request.workflow_execution)
+    rule = partial(signals.signal, request=request)
+    if await node.writer.watch(namespace, workflow_id, rule, caller.patience_s) is WAIT:
+        raise ResourceExhausted(CLOSING)
+    return api.SignalWorkflowExecutionResponse()
+
+
+@serves
+async def request_cancel_workflow_execution(
+    node: Node, request: api.RequestCancelWorkflowExecutionRequest, caller: Caller
+) -> api.RequestCancelWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = workflow_id_of(request.workflow_execution)
+    await node.writer.run(namespace, workflow_id, partial(signals.cancel, request=request))
+    return api.RequestCancelWorkflowExecutionResponse()
+
+
+@serves
+async def terminate_workflow_execution(
+    node: Node, request: api.TerminateWorkflowExecutionRequest, caller: Caller
+) -> api.TerminateWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = workflow_id_of(request.workflow_execution)
+    await node.writer.run(namespace, workflow_id, partial(endings.terminate_asked, request=request))
+    return api.TerminateWorkflowExecutionResponse()
+
+
+@serves
+async def describe_workflow_execution(
+    node: Node, request: api.DescribeWorkflowExecutionRequest, caller: Caller
+) -> api.DescribeWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(descriptions.describe, run_id=request.execution.run_id)
+    return await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+
+
+@serves
+async def get_workflow_execution_history(
+    node: Node, request: api.GetWorkflowExecutionHistoryRequest, caller: Caller
+) -> api.GetWorkflowExecutionHistoryResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id = workflow_id_of(request.execution)
+    reading = history.Reading(request)
+    found = await node.writer.watch(namespace, workflow_id, reading.advance, caller.patience_s)
+    if found is WAIT:
+        found = await node.writer.run(namespace, workflow_id, reading.stay)
+    span, chunks = found
+    reply = api.GetWorkflowExecutionHistoryResponse()
+    if chunks is None:
+        reply.next_page_token = await histories.read_page(node.database, span, reply.history)
+    else:
+        reply.next_page_token = history.fill_page(reply.history, span, chunks)
+    return reply

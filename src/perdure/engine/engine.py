@@ -1,0 +1,105 @@
+"""The engine as its users see it: open it, call it, close it."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Awaitable
+from typing import Self, cast
+
+from google.protobuf.message import Message
+
+from perdure.api.errors import AlreadyExists, PerdureError, Unavailable, UnusableDatabase
+from perdure.api.service import Reply
+from perdure.core.records import Namespace
+from perdure.core.time import Instant
+from perdure.engine import calls
+from perdure.engine.clock import Clock
+from perdure.engine.namespaces import DEFAULT
+from perdure.engine.node import Caller, Node, Settings
+from perdure.store import open_database
+from perdure.store.work import next_deadline
+
+CHECK_S = 2
+DRAIN_S = 5
+
+
+class Engine:
+    """A `Service` in this process. It belongs to the event loop that opened it."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._process = os.getpid()
+        self._closed = False
+
+    @classmethod
+    async def open(
+        cls,
+        db: str | os.PathLike[str],
+        settings: Settings | None = None,
+        clock: Clock | None = None,
+    ) -> Self:
+        """Open a SQLite path, ":memory:" or a PostgreSQL URL, creating the tables if need be."""
+        database = await open_database(db)
+        node = Node(database, settings or Settings(), clock or Clock())
+        try:
+            await node.check()
+            with contextlib.suppress(AlreadyExists):
+                await node.namespaces.register(
+                    Namespace(0, DEFAULT, node.ids.uuid(node.clock.now()))
+                )
+        except BaseException as error:
+            await database.close()
+            if isinstance(error, Unavailable):
+                raise UnusableDatabase(f"cannot use {database.name}: {error}") from None
+            raise
+        node.start()
+        return cls(node)
+
+    async def call(
+        self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
+    ) -> Reply:
+        if os.getpid() != self._process:  # Its threads did not come along, so a call would hang.
+            raise PerdureError("this engine was opened before a fork; open one in each process")
+        return cast(Reply, await self.answer(request, Caller(timeout_s, in_process=True)))
+
+    def answer(self, request: Message, caller: Caller) -> Awaitable[Message]:
+        """Like `call`, for a front that serves others."""
+        if self._closed:
+            raise Unavailable("the engine has stopped")
+        return calls.handler_of(type(request))(self.node, request, caller)
+
+    async def check(self) -> None:
+        """Raise `Unavailable` unless the engine can take work now."""
+        if self.node.stopping:
+            raise Unavailable("the engine is stopping")
+        try:
+            await asyncio.wait_for(self.node.check(), CHECK_S)
+        except TimeoutError:
+            raise Unavailable(f"the database did not answer within {CHECK_S} s") from None
+
+    async def next_deadline(self) -> Instant | None:
+        """The earliest stored deadline, once writes and letters under way have landed."""
+        await self._settle()
+        return await self.node.database.read(next_deadline(0))
+
+    def end_polls(self) -> None:
+        """Answer every long poll now, so that a server can stop without cutting any off."""
+        self.node.stopping = True
+        self.node.matching.close()
+        self.node.writer.end_waits()
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self.end_polls()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._settle(), DRAIN_S)
+        await self.node.background.stop()
+        self.node.writer.abandon()
+        await self.node.database.close()
+
+    async def _settle(self) -> None:
+        await asyncio.sleep(0)
+        while not (self.node.writer.is_settled and self.node.courier.is_settled):
+            await asyncio.sleep(0.001)

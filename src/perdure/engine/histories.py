@@ -1,0 +1,32 @@
+"""Reading the events that memory no longer holds."""
+
+from temporalio.api.history.v1 import History
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
+
+from perdure.api.errors import NotFound
+from perdure.core import fields, history
+from perdure.core.history import Span
+from perdure.core.leases import Grant
+from perdure.store.database import Database
+from perdure.store.workflows import read_events
+
+
+async def read_page(database: Database, span: Span, page: History) -> bytes:
+    """Put the span's first page into `page`, and return the token for the next."""
+    last_id = min(span.last_id, span.first_id + span.page_events - 1)
+    chunks = await database.read(read_events(span.run_id, span.first_id, last_id))
+    if not chunks:
+        raise NotFound("the run's history has been deleted")
+    return history.fill_page(page, span, chunks)
+
+
+async def complete_grant(database: Database, grant: Grant) -> None:
+    if grant.missing is None:
+        return
+    if isinstance(grant.task, PollActivityTaskQueueResponse):
+        page = History()
+        await read_page(database, grant.missing, page)
+        scheduled = page.events[0].activity_task_scheduled_event_attributes
+        fields.copy_fields(scheduled, grant.task, "input", "header")
+    else:
+        grant.task.next_page_token = await read_page(database, grant.missing, grant.task.history)

@@ -1,0 +1,162 @@
+"""The parts of a running engine, and how they are wired to each other."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from perdure.api.errors import Unavailable
+from perdure.core import leases, limits
+from perdure.core.fields import check_length
+from perdure.core.leases import Holder
+from perdure.core.letters import Mail
+from perdure.core.records import AnyTask, Namespace
+from perdure.core.time import Instant
+from perdure.core.workflow import Environment, Workflow
+from perdure.engine.background import Background
+from perdure.engine.clock import Clock
+from perdure.engine.courier import Courier
+from perdure.engine.deadlines import Deadlines
+from perdure.engine.ids import Ids
+from perdure.engine.matching import Matching
+from perdure.engine.namespaces import Namespaces
+from perdure.engine.writer import Writer
+from perdure.store.database import Database
+
+log = logging.getLogger("perdure.engine")
+
+LONGEST_POLL_S = 60.0
+# Wake-ups only save time. This often, everything is looked for in the database regardless.
+SWEEP_S = 5.0
+CATCH_UP_S = 0.005
+RELEASE_ATTEMPTS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    # Workflows are advised to continue as new from this many events on.
+    suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
+
+
+class Caller(NamedTuple):
+    """What a front knows about a call, besides its request."""
+
+    timeout_s: float | None = None
+    in_process: bool = False
+
+    @property
+    def patience_s(self) -> float:
+        """How long to wait, so that an empty reply still arrives before the caller's deadline."""
+        if self.timeout_s is None:
+            return LONGEST_POLL_S
+        return min(LONGEST_POLL_S, self.timeout_s - min(1.0, self.timeout_s / 4))
+
+
+class Node:
+    def __init__(self, database: Database, settings: Settings, clock: Clock) -> None:
+        self.database = database
+        self.clock = clock
+        self.ids = Ids()
+        self.background = Background()
+        self.namespaces = Namespaces(database)
+        environment = Environment(self.ids.uuid, settings.suggest_continue_as_new_events)
+        self.writer = Writer(database, environment, clock, self.ids, self)
+        self.matching = Matching(database, self.writer)
+        self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
+        self.courier = Courier(self.writer, self.background)
+        self.stopping = False
+        self._outage = False
+        self._astray = asyncio.Event()
+
+    def start(self) -> None:
+        self.clock.on_jump.append(self.deadlines.expect)
+        self.writer.start(self.background)
+        self.background.repeat(self.matching.refill_once)
+        self.background.repeat(self.deadlines.serve_once)
+        self.background.repeat(self._follow_others_once)
+        self.background.repeat(self._catch_up_once)
+        self.background.repeat(self._sweep_once)
+
+    async def check(self) -> None:
+        """Raise `Unavailable` unless the database takes writes. Set the clock by it on the way."""
+        asked_at = time.monotonic_ns()
+        try:
+            self.clock.correct(await self.database.check(), asked_at)
+        except Unavailable as error:
+            if not self._outage:
+                log.warning("database_unavailable", extra={"reason": str(error)})
+            self._outage = True
+            raise
+        if self._outage:
+            log.info("database_recovered")
+            self._outage = False
+            self.lost_track()
+
+    def holder(self, identity: str) -> Holder:
+        return Holder(check_length("identity", identity), self.ids.nonce())
+
+    @contextmanager
+    def releasing(
+        self, namespace: Namespace, workflow_id: str, holder: Holder | None
+    ) -> Iterator[None]:
+        try:
+            yield
+        except (asyncio.CancelledError, Unavailable):
+            if holder:
+                self.release(namespace, workflow_id, holder)
+            raise
+
+    def release(self, namespace: Namespace, workflow_id: str, holder: Holder) -> None:
+        """Take back what a call may have leased, now that its reply will never be sent."""
+        rule = partial(leases.release, lease=holder.lease)
+        first_attempt = self.writer.run(namespace, workflow_id, rule)
+
+        async def persist() -> None:
+            attempt = first_attempt
+            for _ in range(RELEASE_ATTEMPTS):
+                try:
+                    await attempt
+                    return
+                except Unavailable:
+                    await asyncio.sleep(1)
+                    attempt = self.writer.run(namespace, workflow_id, rule)
+            attempt.cancel()  # The lease's own deadline is left to do it.
+
+        self.background.spawn(persist())
+
+    # The writer's listener
+
+    def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
+        self.matching.offer(workflow, tasks)
+
+    def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None:
+        self.courier.send(namespace, sender, mail)
+
+    def deadline_committed(self, due_at: Instant) -> None:
+        self.deadlines.expect(due_at)
+
+    def lost_track(self) -> None:
+        self._astray.set()
+
+    async def _follow_others_once(self) -> None:
+        await self.database.others_wrote()
+        self.lost_track()
+
+    async def _catch_up_once(self) -> None:
+        await self._astray.wait()
+        self._astray.clear()
+        self.matching.doubt_all()
+        self.deadlines.expect()
+        self.writer.recheck_watched()
+        await asyncio.sleep(CATCH_UP_S)
+
+    async def _sweep_once(self) -> None:
+        await asyncio.sleep(SWEEP_S)
+        self.matching.forget_idle()
+        self.lost_track()
+        await self.check()
+        await self.namespaces.refresh()

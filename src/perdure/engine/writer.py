@@ -1,0 +1,427 @@
+"""The one write path: load, decide, commit, reply.
+
+A rule runs as soon as its workflow is in memory, on top of whatever is still uncommitted. One
+loop commits everything decided so far as a single transaction, while the next batch gathers. An
+operation is answered when the batch that holds it is durable. One that changed nothing waits
+too, for the database to confirm the version that it read.
+
+If another process wrote first, the workflow is dropped and its operations are decided again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from perdure.api.errors import ResourceExhausted, ServiceError, Unavailable
+from perdure.core import letters
+from perdure.core.letters import Mail
+from perdure.core.records import AnyTask, Namespace
+from perdure.core.time import Instant, tightest
+from perdure.core.workflow import WAIT, Environment, NotLoaded, Wait, Workflow
+from perdure.engine.background import Background
+from perdure.engine.cache import Cache, Operation, Slot
+from perdure.engine.clock import Clock
+from perdure.engine.ids import Ids
+from perdure.store import workflows as store
+from perdure.store.database import Database, Plan, Runner
+from perdure.store.workflows import ABSENT, Key, Write
+
+log = logging.getLogger("perdure.engine")
+
+T = TypeVar("T")
+
+BATCH_WORKFLOWS = 256
+# After losing this often in a row, a workflow is loaded, decided and written under its row lock.
+CONFLICTS_BEFORE_LOCKING = 3
+QUEUED_PER_WORKFLOW = 10_000
+
+
+class Listener(Protocol):
+    """The services that act on what was written."""
+
+    def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
+        """Called after the decision, so that a lease can join its commit, and again after it."""
+
+    def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None: ...
+
+    def deadline_committed(self, due_at: Instant) -> None: ...
+
+    def lost_track(self) -> None:
+        """The database may hold work of which this process was not told."""
+
+
+class Sealed(NamedTuple):
+    slot: Slot
+    workflow: Workflow
+    write: Write | None
+    ready: list[AnyTask]
+    mail: Mail
+
+
+class Writer:
+    def __init__(
+        self,
+        database: Database,
+        environment: Environment,
+        clock: Clock,
+        ids: Ids,
+        listener: Listener,
+    ) -> None:
+        self._database = database
+        self._environment = environment
+        self._clock = clock
+        self._ids = ids
+        self._listener = listener
+        self._loop = asyncio.get_running_loop()
+        self._cache = Cache()
+        self._to_load: dict[Slot, None] = {}
+        self._to_commit: dict[Slot, None] = {}
+        self._to_lock: dict[Slot, None] = {}
+        self._loads_due = asyncio.Event()
+        self._commits_due = asyncio.Event()
+        self._waits_ended = False
+
+    def start(self, background: Background) -> None:
+        background.repeat(self._load_once)
+        background.repeat(self._commit_once)
+
+    # Submitting
+
+    def run(
+        self,
+        namespace: Namespace,
+        workflow_id: str,
+        rule: Callable[[Workflow], T],
+        *,
+        likely_new: bool = False,
+    ) -> asyncio.Future[T]:
+        """Apply a rule. `likely_new` skips the load, at the price of a conflict if it is wrong."""
+        operation = Operation(namespace, rule, self._loop.create_future())
+        self.submit(workflow_id, operation, likely_new=likely_new)
+        return operation.reply
+
+    def run_unwatched(
+        self, namespace: Namespace, workflow_id: str, rule: Callable[[Workflow], object]
+    ) -> None:
+        """Apply a rule that only saves time, as a deadline would do its job if it failed."""
+        self.run(namespace, workflow_id, rule).add_done_callback(asyncio.Future.exception)
+
+    async def watch(
+        self,
+        namespace: Namespace,
+        workflow_id: str,
+        rule: Callable[[Workflow], T | Wait],
+        patience_s: float,
+    ) -> T | Wait:
+        """Apply a rule each time the workflow changes, until it stops saying `WAIT`."""
+        operation = Operation(namespace, rule, self._loop.create_future())
+        operation.patient = not self._waits_ended
+        slot = self.submit(workflow_id, operation)
+        timer = self._loop.call_later(patience_s, self._end_wait, slot, operation)
+        try:
+            return await operation.reply  # type: ignore[no-any-return]
+        finally:
+            timer.cancel()
+            if operation in slot.parked:
+                self._end_wait(slot, operation)
+
+    def submit(self, workflow_id: str, operation: Operation, *, likely_new: bool = False) -> Slot:
+        slot = self._cache.take((operation.namespace.id, workflow_id))
+        if len(slot.undecided) + len(slot.parked) >= QUEUED_PER_WORKFLOW:
+            _answer(operation, ResourceExhausted("too many calls are waiting for this workflow"))
+            return slot
+        if likely_new and slot.workflow is None and not slot.undecided and slot.committing is None:
+            self._install(slot, operation.namespace, store.Loaded())
+        slot.undecided.append(operation)
+        self._decide(slot)
+        return slot
+
+    def recheck_watched(self) -> None:
+        """Find out whether another process has changed a workflow that a call is waiting on."""
+        for slot in self._cache.busy.values():
+            if slot.parked:
+                self._want_commit(slot)
+
+    def end_waits(self) -> None:
+        self._waits_ended = True
+        for slot in list(self._cache.busy.values()):
+            for operation in [*slot.parked, *slot.undecided]:
+                self._end_wait(slot, operation)
+
+    @property
+    def is_settled(self) -> bool:
+        return not any(
+            slot.undecided or slot.decided or slot.committing for slot in self._cache.busy.values()
+        )
+
+    def abandon(self) -> None:
+        """Answer whatever is left, once the loops have stopped."""
+        for slot in list(self._cache.busy.values()):
+            self._fail(slot, Unavailable("the engine has stopped"))
+
+    def _end_wait(self, slot: Slot, operation: Operation) -> None:
+        operation.patient = False
+        if operation in slot.parked:
+            del slot.parked[operation]
+            if not operation.reply.done():
+                operation.reply.set_result(WAIT)
+            self._cache.put_back(slot)
+
+    # Deciding
+
+    def _decide(self, slot: Slot) -> None:
+        if slot.deciding:  # A lease, submitted from within the loop below.
+            return
+        slot.deciding = True
+        try:
+            while slot.undecided and (workflow := slot.workflow) and not slot.needs:
+                self._step(slot, workflow, slot.undecided.popleft())
+                if not slot.undecided and workflow.ready and slot.workflow:
+                    ready, workflow.ready = workflow.ready, []
+                    workflow.changes.ready += ready
+                    self._listener.tasks_ready(workflow, ready)
+        finally:
+            slot.deciding = False
+        if slot.workflow and (slot.decided or slot.parked):
+            self._want_commit(slot)
+        if not slot.undecided:
+            self._cache.put_back(slot)
+        elif slot.conflicts >= CONFLICTS_BEFORE_LOCKING:
+            self._to_lock[slot] = None
+            self._commits_due.set()
+        elif slot.workflow or slot.committing is None:  # Or else reload once that commit ends.
+            self._to_load[slot] = None
+            self._loads_due.set()
+
+    def _step(self, slot: Slot, workflow: Workflow, operation: Operation) -> None:
+        if operation.reply.done():  # Its caller left, or has had an early reply.
+            return
+        operation.result = operation.error = None
+        workflow.begin_step(operation.namespace, self._clock.now())
+        try:
+            operation.result = operation.rule(workflow)
+            workflow.end_step()
+        except Exception as error:
+            if workflow.step_changed or not isinstance(error, NotLoaded | ServiceError):
+                # Our own fault, and the state may be half changed. Keep it out of the database.
+                log.exception("rule_failed", extra={"workflow_id": workflow.id})
+                _answer(operation, ServiceError("internal error; the server's log has the cause"))
+                slot.forget_state()
+                self._listener.lost_track()
+                return
+            if isinstance(error, NotLoaded):
+                slot.needs = error.with_traceback(None)
+                slot.undecided.appendleft(operation)
+                return
+            operation.error = error
+        if operation.result is WAIT and operation.patient:
+            slot.parked[operation] = None
+            return
+        slot.decided.append(operation)
+        if operation.early and not operation.error and operation.early(operation.result):
+            _answer(operation)
+        if workflow.step_changed and slot.parked:
+            slot.undecided.extendleft(reversed(slot.parked))
+            slot.parked = {}
+
+    # Loading
+
+    async def _load_once(self) -> None:
+        await self._loads_due.wait()
+        slots = _take(self._to_load, self._loads_due)
+        await self._load(slots, self._database.read)
+
+    async def _load(self, slots: list[Slot], run: Runner) -> None:
+        # What each slot lacks now. If that has changed by the time the rows come, they are stale.
+        asked = [
+            (slot, slot.workflow, slot.needs, slot.losses)
+            for slot in slots
+            if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
+        ]
+        try:
+            workflows, runs, receipts = await run(_load_plan([(s.key, n) for s, _, n, _ in asked]))
+        except Exception as error:
+            if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
+                for slot, *_ in asked:
+                    await self._load([slot], run)
+                return
+            refusal = _refusal(error, "load_failed")
+            for slot, *_ in asked:
+                self._refuse_undecided(slot, refusal)
+            return
+        for slot, workflow, needs, losses in asked:
+            if (slot.workflow, slot.needs, slot.losses) != (workflow, needs, losses):
+                continue
+            if workflow and needs:
+                for name in needs.receipts:
+                    workflow.recall_receipt(name, receipts.get((slot.key, name)))
+                if needs.run_id:
+                    workflow.older_runs.setdefault(needs.run_id, runs.get((slot.key, needs.run_id)))
+                slot.needs = None
+            elif slot.undecided:
+                self._install(slot, slot.undecided[0].namespace, workflows[slot.key])
+            self._decide(slot)
+
+    def _install(self, slot: Slot, namespace: Namespace, loaded: store.Loaded) -> None:
+        slot.workflow = Workflow(
+            self._environment, namespace, slot.key[1], loaded.run, loaded.items
+        )
+        slot.version, slot.sizes = loaded.version, loaded.sizes
+
+    def _refuse_undecided(self, slot: Slot, error: ServiceError) -> None:
+        while slot.undecided:
+            _answer(slot.undecided.popleft(), error)
+        slot.needs, slot.conflicts = None, 0
+        self._decide(slot)
+
+    # Committing
+
+    def _want_commit(self, slot: Slot) -> None:
+        self._to_commit[slot] = None
+        self._commits_due.set()
+
+    async def _commit_once(self) -> None:
+        await self._commits_due.wait()
+        if self._to_lock:
+            slot = next(iter(self._to_lock))
+            del self._to_lock[slot]
+            await self._commit_under_lock(slot)
+        slots = _take(self._to_commit, self._commits_due)
+        if self._to_lock:
+            self._commits_due.set()
+        await self._commit(self._seal(slots))
+
+    def _seal(self, slots: list[Slot]) -> list[Sealed]:
+        batch = []
+        for slot in slots:
+            workflow = slot.workflow
+            if workflow is None or not (slot.decided or slot.parked):
+                continue
+            slot.committing, slot.decided = slot.decided, []
+            changes = workflow.take_changes()
+            try:
+                write = store.prepare(workflow, changes, slot.version, slot.sizes)
+            except Exception as error:
+                self._fail(slot, _refusal(error, "write_failed"))
+                continue
+            mail = letters.addressed_to(workflow, changes.mail) if changes.mail else {}
+            batch.append(Sealed(slot, workflow, write, changes.ready, mail))
+        return batch
+
+    async def _commit(self, batch: list[Sealed]) -> None:
+        if not batch:
+            return
+        version = self._ids.nonce()
+        run = self._database.write if any(sealed.write for sealed in batch) else self._database.read
+        try:
+            current = await run(_commit_plan(batch, version))
+        except Exception as error:
+            if len(batch) > 1 and not isinstance(error, Unavailable):  # Find the bad one.
+                for sealed in batch:
+                    await self._commit([sealed])
+                return
+            self._fail_all(batch, error)
+        else:
+            self._conclude(batch, current, version)
+
+    async def _commit_under_lock(self, slot: Slot) -> None:
+        if not slot.undecided:
+            return
+        version = self._ids.nonce()
+        try:
+            async with self._database.transaction() as run:
+                await run(store.versions([slot.key], lock=True))
+                slot.forget_state()
+                while slot.undecided and not slot.decided:
+                    await self._load([slot], run)
+                batch = self._seal([slot])
+                current = await run(_commit_plan(batch, version))
+        except Exception as error:
+            self._fail(slot, _refusal(error, "write_failed"))
+            self._listener.lost_track()
+        else:
+            self._conclude(batch, current, version)
+
+    def _conclude(self, batch: list[Sealed], current: set[Key], version: int) -> None:
+        earliest_due = 0
+        for slot, workflow, write, ready, mail in batch:
+            operations, slot.committing = slot.committing or [], None
+            if slot.key not in current:
+                slot.conflicts += 1
+                slot.forget_state()
+                slot.undecided.extendleft(reversed(operations))
+                self._listener.lost_track()
+                self._decide(slot)
+                continue
+            slot.conflicts = 0
+            for operation in operations:
+                _answer(operation)
+            if write:
+                slot.version = version
+                earliest_due = tightest(earliest_due, write.earliest_due)
+            if ready:
+                self._listener.tasks_ready(workflow, ready)
+            if mail:
+                self._listener.mail_committed(workflow.namespace, workflow.id, mail)
+            if slot.undecided:
+                self._decide(slot)
+            else:
+                self._cache.put_back(slot)
+        if earliest_due:
+            self._listener.deadline_committed(earliest_due)
+
+    def _fail_all(self, batch: list[Sealed], error: Exception) -> None:
+        # The commit may yet land, even after a re-read, so its operations cannot be redone here.
+        refusal = _refusal(error, "write_failed")
+        for sealed in batch:
+            self._fail(sealed.slot, refusal)
+        self._listener.lost_track()
+
+    def _fail(self, slot: Slot, error: ServiceError) -> None:
+        slot.forget_state()
+        slot.undecided.extendleft(slot.committing or ())
+        slot.committing = None
+        self._refuse_undecided(slot, error)
+
+
+def _answer(operation: Operation, error: Exception | None = None) -> None:
+    if operation.reply.done():
+        return
+    if error := error or operation.error:
+        operation.reply.set_exception(error)
+    else:
+        operation.reply.set_result(operation.result)
+
+
+def _refusal(error: Exception, event: str) -> ServiceError:
+    if isinstance(error, Unavailable):
+        return error
+    log.error(event, exc_info=error)
+    return ServiceError("internal error; the server's log has the cause")
+
+
+def _take(slots: dict[Slot, None], more: asyncio.Event) -> list[Slot]:
+    taken = list(islice(slots, BATCH_WORKFLOWS))
+    for slot in taken:
+        del slots[slot]
+    if not slots:
+        more.clear()
+    return taken
+
+
+def _load_plan(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, Any, Any]]:
+    extras = [(key, needs) for key, needs in wanted if needs]
+    workflows = yield from store.load([key for key, needs in wanted if not needs])
+    runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
+    receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
+    return workflows, runs, receipts
+
+
+def _commit_plan(batch: list[Sealed], version: int) -> Plan[set[Key]]:
+    """Save the writes and confirm the rest. Return the workflows that were up to date."""
+    read = {sealed.slot.key: sealed.slot.version for sealed in batch if not sealed.write}
+    saved = yield from store.save([sealed.write for sealed in batch if sealed.write], version)
+    found = yield from store.versions(read)
+    return {write.key for write in saved} | {k for k in read if found.get(k, ABSENT) == read[k]}

@@ -1,0 +1,82 @@
+"""What the store asks of a database.
+
+A query is written as a *plan*: a generator that yields statements and is sent their results. It
+does no I/O itself, so SQLite can run a whole plan on its thread in one hop, and PostgreSQL can
+run the same plan on the event loop.
+
+SQL is the dialect that both share, with `$1` parameters. A statement may also take many rows at
+once, which it reads as the table `given`.
+"""
+
+from collections.abc import Generator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from perdure.core.time import Instant
+
+T = TypeVar("T")
+Row: TypeAlias = Sequence[Any]
+
+
+class Statement(NamedTuple):
+    sql: str
+    args: Sequence[object] = ()
+    # The columns of `given`, as "name type, name type". The first is never NULL.
+    columns: str = ""
+    given: Sequence[Row] = ()
+    # Reply with the number of rows written, rather than with rows.
+    counts: bool = False
+
+
+Plan: TypeAlias = Generator[Statement, Any, T]
+
+
+def fetch(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()) -> Plan[list[Row]]:
+    if columns and not given:
+        return []
+    rows: list[Row] = yield Statement(sql, args, columns, given)
+    return rows
+
+
+def change(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()) -> Plan[int]:
+    if columns and not given:
+        return 0
+    count: int = yield Statement(sql, args, columns, given, counts=True)
+    return count
+
+
+class Runner(Protocol):
+    async def __call__(self, plan: Plan[T], /) -> T: ...
+
+
+class Database(Protocol):
+    """Every method raises `Unavailable` if the database does not answer."""
+
+    # Says which database this is, without any password.
+    name: str
+
+    async def read(self, plan: Plan[T]) -> T:
+        """Run look-ups by key. Each statement sees one consistent state."""
+        ...
+
+    async def search(self, plan: Plan[T]) -> T:
+        """Run reads that may be slow, without holding up look-ups."""
+        ...
+
+    async def write(self, plan: Plan[T]) -> T:
+        """Run a plan as one transaction, and return once that is durable."""
+        ...
+
+    def transaction(self) -> AbstractAsyncContextManager[Runner]:
+        """Like `write`, for several plans with decisions between them."""
+        ...
+
+    async def others_wrote(self) -> None:
+        """Return when another process may have committed since the last such return."""
+        ...
+
+    async def check(self) -> Instant:
+        """Confirm that the database takes writes, and return its time."""
+        ...
+
+    async def close(self) -> None: ...

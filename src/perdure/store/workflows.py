@@ -1,0 +1,267 @@
+"""Loading workflows, and saving many of them in one transaction."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+import msgspec
+
+from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run, Task, queue_of
+from perdure.core.time import Instant, tightest
+from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
+from perdure.store.database import Plan, Row, change, fetch
+
+# A namespace's ID and a workflow ID.
+Key: TypeAlias = tuple[int, str]
+KEY = "namespace_id bigint, workflow_id text"
+# The version of a workflow ID that has no row. Real versions are random, so none comes twice.
+ABSENT = 0
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_run = msgspec.msgpack.Decoder(Run).decode
+_decode_details = msgspec.msgpack.Decoder(Details).decode
+_decode_item = msgspec.msgpack.Decoder(Item).decode
+_decode_receipt = msgspec.msgpack.Decoder(Receipt).decode
+
+
+class Sizes:
+    """Which of a workflow's items have rows, and how large those are."""
+
+    __slots__ = ("_by_id", "total")
+
+    def __init__(self) -> None:
+        self._by_id: dict[int, int] = {}
+        self.total = 0
+
+    def put(self, item_id: int, size: int) -> None:
+        self.total += size - self._by_id.get(item_id, 0)
+        self._by_id[item_id] = size
+
+    def pop(self, item_id: int) -> int:
+        size = self._by_id.pop(item_id, 0)
+        self.total -= size
+        return size
+
+
+@dataclass(slots=True)
+class Loaded:
+    version: int = ABSENT
+    run: Run | None = None
+    items: list[Item] = field(default_factory=list)
+    sizes: Sizes = field(default_factory=Sizes)
+
+
+class Write(NamedTuple):
+    """One workflow's changes as rows, frozen so that rules can go on while they commit."""
+
+    key: Key
+    version_read: int
+    run_id: str
+    runs: list[Row]
+    details: list[Row]
+    events: list[Row]
+    items: list[Row]
+    removed: list[Row]
+    receipts: list[Row]
+    earliest_due: Instant
+
+
+def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) -> Write | None:
+    """Turn changes into rows, keeping `sizes` up to date. Return None if they come to nothing."""
+    key = namespace_id, workflow_id = workflow.namespace.id, workflow.id
+    items: list[Row] = []
+    removed: list[Row] = []
+    earliest_due = 0
+    for item_id in changes.items:
+        item = workflow.items.get(item_id)
+        if item is None:
+            if sizes.pop(item_id):  # Or else it came and went between two writes.
+                removed.append((namespace_id, workflow_id, item_id))
+            continue
+        data = _encode(item)
+        sizes.put(item_id, len(data))
+        earliest_due = tightest(earliest_due, item.due_at)
+        place: Row = (None, None, None, None)
+        if isinstance(item, Task) and item.ready_at:
+            place = (
+                int(queue_of(namespace_id, item).kind),
+                item.queue,
+                item.priority,
+                item.ready_at,
+            )
+        items.append((namespace_id, workflow_id, item_id, item.due_at or None, *place, data))
+    if not (changes.runs or items or removed or changes.details or changes.receipts):
+        return None
+    return Write(
+        key,
+        version,
+        workflow.run.run_id,
+        [(run.run_id, *key, _encode_run(run)) for run in changes.runs.values()],
+        [(run_id, _encode(workflow.find_run(run_id).details)) for run_id in changes.details],
+        _event_rows(changes.chunks),
+        items,
+        removed,
+        [(*key, name, given.run_id, _encode(given)) for name, given in changes.receipts.items()],
+        earliest_due,
+    )
+
+
+def save(writes: list[Write], version: int) -> Plan[list[Write]]:
+    """Store each write whose workflow is still at the version that it read. Return those."""
+    writes = sorted(writes, key=lambda write: write.key)  # Lock in one order, against deadlocks.
+    claimed = yield from change(
+        "INSERT INTO workflows SELECT namespace_id, workflow_id, $1, run_id FROM given"
+        " WHERE true ON CONFLICT DO NOTHING",
+        version,
+        columns=f"{KEY}, run_id text",
+        given=[(*w.key, w.run_id) for w in writes if w.version_read == ABSENT],
+    )
+    claimed += yield from change(
+        "UPDATE workflows SET version = $1, run_id = given.run_id FROM given"
+        " WHERE workflows.namespace_id = given.namespace_id"
+        " AND workflows.workflow_id = given.workflow_id AND workflows.version = given.version",
+        version,
+        columns=f"{KEY}, version bigint, run_id text",
+        given=[(*w.key, w.version_read, w.run_id) for w in writes if w.version_read != ABSENT],
+    )
+    if claimed < len(writes):
+        found = yield from versions([write.key for write in writes])
+        writes = [write for write in writes if found.get(write.key) == version]
+    yield from change(
+        "INSERT INTO runs SELECT * FROM given WHERE true"
+        " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
+        columns=f"run_id text, {KEY}, data bytea",
+        given=[row for write in writes for row in write.runs],
+    )
+    yield from change(
+        "INSERT INTO run_details SELECT * FROM given WHERE true"
+        " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
+        columns="run_id text, data bytea",
+        given=[row for write in writes for row in write.details],
+    )
+    yield from change(
+        "INSERT INTO events SELECT * FROM given",
+        columns="run_id text, last_id bigint, data bytea",
+        given=[row for write in writes for row in write.events],
+    )
+    yield from change(
+        "DELETE FROM pending WHERE (namespace_id, workflow_id, id) IN (SELECT * FROM given)",
+        columns=f"{KEY}, id bigint",
+        given=[row for write in writes for row in write.removed],
+    )
+    yield from change(
+        "INSERT INTO pending SELECT * FROM given WHERE true"
+        " ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET due_at = excluded.due_at,"
+        " queue_kind = excluded.queue_kind, queue = excluded.queue, priority = excluded.priority,"
+        " ready_at = excluded.ready_at, data = excluded.data",
+        columns=f"{KEY}, id bigint, due_at bigint,"
+        " queue_kind bigint, queue text, priority bigint, ready_at bigint, data bytea",
+        given=[row for write in writes for row in write.items],
+    )
+    yield from change(
+        "INSERT INTO receipts SELECT * FROM given WHERE true"
+        " ON CONFLICT (namespace_id, workflow_id, request)"
+        " DO UPDATE SET run_id = excluded.run_id, data = excluded.data",
+        columns=f"{KEY}, request text, run_id text, data bytea",
+        given=[row for write in writes for row in write.receipts],
+    )
+    return writes
+
+
+def versions(keys: Collection[Key], *, lock: bool = False) -> Plan[dict[Key, int]]:
+    rows = yield from fetch(
+        "SELECT w.namespace_id, w.workflow_id, w.version FROM given CROSS JOIN workflows w"
+        " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
+        + (" FOR UPDATE OF w" if lock else ""),
+        columns=KEY,
+        given=sorted(keys),
+    )
+    return {(namespace_id, workflow_id): version for namespace_id, workflow_id, version in rows}
+
+
+def load(keys: list[Key]) -> Plan[dict[Key, Loaded]]:
+    # One statement, so that a workflow's run and items come from the same commit.
+    rows = yield from fetch(
+        "SELECT w.namespace_id, w.workflow_id, w.version, r.data, d.data"
+        " FROM given CROSS JOIN workflows w CROSS JOIN runs r"
+        " LEFT JOIN run_details d ON d.run_id = r.run_id"
+        " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
+        " AND r.run_id = w.run_id"
+        " UNION ALL SELECT p.namespace_id, p.workflow_id, NULL, p.data, NULL"
+        " FROM given CROSS JOIN pending p"
+        " WHERE p.namespace_id = given.namespace_id AND p.workflow_id = given.workflow_id",
+        columns=KEY,
+        given=keys,
+    )
+    found = {key: Loaded() for key in keys}
+    for namespace_id, workflow_id, version, data, details in rows:
+        loaded = found[namespace_id, workflow_id]
+        if version is None:
+            item = _decode_item(data)
+            loaded.items.append(item)
+            loaded.sizes.put(item.id, len(data))
+        else:
+            loaded.version, loaded.run = version, decode_run(data, details)
+    for loaded in found.values():
+        loaded.items.sort(key=lambda item: item.id)
+    return found
+
+
+def load_runs(wanted: Iterable[tuple[Key, str]]) -> Plan[dict[tuple[Key, str], Run]]:
+    rows = yield from fetch(
+        "SELECT r.namespace_id, r.workflow_id, r.run_id, r.data, d.data"
+        " FROM given CROSS JOIN runs r LEFT JOIN run_details d ON d.run_id = r.run_id"
+        " WHERE r.run_id = given.run_id",
+        columns="run_id text",
+        given=[(run_id,) for _, run_id in wanted],
+    )
+    return {((row[0], row[1]), row[2]): decode_run(row[3], row[4]) for row in rows}
+
+
+def load_receipts(wanted: Iterable[tuple[Key, str]]) -> Plan[dict[tuple[Key, str], Receipt]]:
+    rows = yield from fetch(
+        "SELECT r.namespace_id, r.workflow_id, r.request, r.data FROM given CROSS JOIN receipts r"
+        " WHERE r.namespace_id = given.namespace_id AND r.workflow_id = given.workflow_id"
+        " AND r.request = given.request",
+        columns=f"{KEY}, request text",
+        given=[(*key, name) for key, name in wanted],
+    )
+    return {((row[0], row[1]), row[2]): _decode_receipt(row[3]) for row in rows}
+
+
+def read_events(run_id: str, first_id: int, last_id: int) -> Plan[bytes]:
+    """Serialised chunks that hold these events, and perhaps some on either side."""
+    rows = yield from fetch(
+        "SELECT last_id, data FROM events WHERE run_id = $1 AND last_id >= $2 AND last_id <="
+        " (SELECT min(last_id) FROM events WHERE run_id = $1 AND last_id >= $3) ORDER BY last_id",
+        run_id,
+        first_id,
+        last_id,
+    )
+    return b"".join([data for _, data in rows])
+
+
+def decode_run(data: bytes, details: bytes | None) -> Run:
+    run = _decode_run(data)
+    if details is not None:
+        run.details = _decode_details(details)
+    return run
+
+
+def _encode_run(run: Run) -> bytes:
+    if run.details is not NO_DETAILS:
+        run = msgspec.structs.replace(run, details=NO_DETAILS)
+    return _encode(run)
+
+
+def _event_rows(chunks: list[Chunk]) -> list[Row]:
+    """Join a commit's consecutive chunks, up to the size of one."""
+    rows: list[Row] = []
+    run_id, first_id = "", 0
+    for chunk in chunks:
+        if chunk.run_id == run_id and chunk.last_id - first_id < CHUNK_EVENTS:
+            rows[-1] = (run_id, chunk.last_id, rows[-1][2] + chunk.data)
+        else:
+            run_id, first_id = chunk.run_id, chunk.first_id
+            rows.append((run_id, chunk.last_id, chunk.data))
+    return rows
