@@ -1,0 +1,201 @@
+"""The Client: connects, starts workflows and finds them again.
+
+A new kind of call is a method here that builds one request and passes it to
+`self.connection.call`, with a one-line twin in `blocking`. A family of calls (schedules, say)
+is a module of its own whose class takes the `Connection`, as `handle` does.
+"""
+
+import os
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, Self, TypeVarTuple, Unpack
+from uuid import uuid4
+
+from temporalio.api.enums.v1 import WorkflowIdConflictPolicy, WorkflowIdReusePolicy
+from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailure
+from temporalio.api.workflowservice.v1 import (
+    DescribeNamespaceRequest,
+    DescribeNamespaceResponse,
+    SignalWithStartWorkflowExecutionRequest,
+    SignalWithStartWorkflowExecutionResponse,
+    StartWorkflowExecutionRequest,
+    StartWorkflowExecutionResponse,
+)
+from typing_extensions import TypeVar
+
+from perdure.api.errors import AlreadyExists
+from perdure.api.service import Service
+from perdure.sdk.connection import Connection
+from perdure.sdk.definitions import Workflow, name_and_signature
+from perdure.sdk.errors import DefinitionError
+from perdure.sdk.handle import Handle
+from perdure.sdk.messages import Signal, name_of, write_signal
+from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text
+from perdure.sdk.payloads import Signature
+from perdure.sdk.remote import RemoteService
+
+R = TypeVar("R", default=Any)
+Args = TypeVarTuple("Args")
+
+_IF_RUNNING = {
+    "fail": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_UNSPECIFIED,
+    "attach": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
+    "terminate": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING,
+}
+_IF_FINISHED = {
+    "start": WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE,
+    "attach": WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+    "fail": WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE,
+}
+
+
+class Client:
+    """Made by `connect`. It belongs to the event loop that connected it."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    async def start(
+        self,
+        workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
+        *args: *Args,
+        queue: str,
+        **options: Unpack[StartOptions],
+    ) -> Handle[R]:
+        """Start a workflow, and return once that is durable. No worker need be running."""
+        request = StartWorkflowExecutionRequest()
+        signature = self._describe_start(request, workflow, args, queue, options)
+        try:
+            run_id = (await self.connection.call(request, StartWorkflowExecutionResponse)).run_id
+        except AlreadyExists as error:
+            detail = error.detail
+            attach = options.get("if_finished") == "attach"
+            if not (attach and isinstance(detail, WorkflowExecutionAlreadyStartedFailure)):
+                raise
+            run_id = detail.run_id
+        return Handle(self.connection, request.workflow_id, signature, started_run_id=run_id)
+
+    async def signal_with_start(
+        self,
+        workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
+        *args: *Args,
+        queue: str,
+        id: str,
+        signal: Signal[Any] | str,
+        value: object = None,
+    ) -> Handle[R]:
+        """Signal the workflow with this ID, starting it first if it is not running."""
+        request = SignalWithStartWorkflowExecutionRequest(signal_name=name_of(signal))
+        write_signal(signal, value, request.signal_input)
+        signature = self._describe_start(request, workflow, args, queue, {"id": id})
+        reply = await self.connection.call(request, SignalWithStartWorkflowExecutionResponse)
+        return Handle(self.connection, id, signature, started_run_id=reply.run_id)
+
+    def handle(
+        self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
+    ) -> Handle[R]:
+        """The latest run with this ID, or just `run_id`. `workflow` gives the result its type."""
+        _, signature = name_and_signature(workflow or text("id", id))
+        return Handle(self.connection, text("id", id), signature, pinned_run_id=run_id or "")
+
+    def _describe_start(
+        self,
+        request: StartWorkflowExecutionRequest | SignalWithStartWorkflowExecutionRequest,
+        workflow: object,
+        args: tuple[object, ...],
+        queue: str,
+        options: StartOptions,
+    ) -> Signature:
+        refuse_unknown(options, StartOptions.__annotations__)
+        request.workflow_type.name, signature = name_and_signature(workflow)
+        request.namespace, request.identity = self.connection.namespace, self.connection.identity
+        request.request_id = request_id = str(uuid4())
+        request.workflow_id = text("id", options.get("id", request_id))
+        request.task_queue.name = text("queue", queue)
+        signature.write_arguments(args, None, request.input)
+        if "timeout" in options:
+            timeout = duration("timeout", options["timeout"])
+            request.workflow_execution_timeout.FromTimedelta(timeout)
+        if "delay" in options:
+            delay = duration("delay", options["delay"], zero=True)
+            request.workflow_start_delay.FromTimedelta(delay)
+        if "if_finished" in options:
+            finished = options["if_finished"]
+            request.workflow_id_reuse_policy = choice("if_finished", finished, _IF_FINISHED)
+            # Both cases are refused with the same error, so "attach" cannot apply to one alone.
+            if finished == "attach" and options.setdefault("if_running", "attach") != "attach":
+                raise DefinitionError('if_finished="attach" attaches to a running workflow too')
+        if "if_running" in options:
+            running = options["if_running"]
+            request.workflow_id_conflict_policy = choice("if_running", running, _IF_RUNNING)
+        return signature
+
+
+class Connecting:
+    """Await this for a client that you will close, or use it in `async with`."""
+
+    def __init__(self, target: str, namespace: str, api_key: str | None) -> None:
+        self._target = target
+        self._namespace = namespace
+        self._api_key = api_key
+
+    def __await__(self) -> Generator[Any, None, Client]:
+        return self._open().__await__()
+
+    async def __aenter__(self) -> Client:
+        self._client = await self
+        return self._client
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._client.close()
+
+    async def _open(self) -> Client:
+        scheme, _, address = self._target.partition("://")
+        remote = scheme in ("grpc", "grpcs")
+        service: Service
+        if remote:
+            service = await RemoteService.open(
+                address.rstrip("/"), tls=scheme == "grpcs", api_key=self._api_key
+            )
+        else:
+            from perdure.engine import Engine  # A remote client has no use for database drivers.
+
+            service = await Engine.open(self._target)
+        connection = Connection(service, self._namespace, embedded=not remote)
+        try:
+            request = DescribeNamespaceRequest(namespace=self._namespace)
+            await connection.call(request, DescribeNamespaceResponse)
+        except BaseException:
+            await connection.close()
+            raise
+        return Client(connection)
+
+
+def connect(
+    target: str | os.PathLike[str], *, namespace: str = "default", api_key: str | None = None
+) -> Connecting:
+    """Connect to a SQLite path, `postgresql://...`, `grpc://host:port` or `grpcs://host:port`.
+
+    With a database, the engine runs in this process. `api_key` is for servers.
+    """
+    location = text("the database or address", os.fspath(target))
+    scheme, separator, _ = location.partition("://")
+    if separator and scheme not in ("postgresql", "postgres", "grpc", "grpcs"):
+        raise DefinitionError(
+            f"cannot connect to {scheme}://...: give a SQLite file's plain path, "
+            "postgresql://..., grpc://host:port or grpcs://host:port"
+        )
+    host, _, port = location.rpartition(":")
+    if not separator and host and port.isdigit():
+        raise DefinitionError(
+            f"{location!r} could be a server or a file: write grpc://{location} for the server"
+        )
+    return Connecting(location, text("namespace", namespace), api_key)

@@ -1,0 +1,210 @@
+"""A handle on one workflow: its result, its messages and its fate."""
+
+from datetime import timedelta
+from typing import Any, Generic, TypeVarTuple, cast, overload
+from uuid import uuid4
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import (
+    EventType,
+    HistoryEventFilterType,
+    UpdateWorkflowExecutionLifecycleStage,
+)
+from temporalio.api.errordetails.v1 import QueryFailedFailure
+from temporalio.api.failure.v1 import Failure as FailureMessage
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as rpc
+from temporalio.client import WorkflowHistory
+from typing_extensions import TypeVar
+
+from perdure.api.errors import DeadlineExceeded, InvalidArgument
+from perdure.sdk import errors
+from perdure.sdk.connection import LONG_POLL_S, Connection
+from perdure.sdk.descriptions import Description, describe
+from perdure.sdk.failures import wrap_failure
+from perdure.sdk.messages import Query, Signal, Update, name_of, write_signal
+from perdure.sdk.options import duration
+from perdure.sdk.payloads import Signature
+from perdure.sdk.steps import attributes_of
+
+T = TypeVar("T")
+R = TypeVar("R", default=Any)
+Answer = TypeVar("Answer", default=Any)
+Args = TypeVarTuple("Args")
+
+QUERY_TIMEOUT = timedelta(seconds=30)
+
+_CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+_Stage = UpdateWorkflowExecutionLifecycleStage
+_UPDATE_COMPLETED = _Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
+
+
+class Handle(Generic[R]):
+    """Messages go to the latest run with this ID, unless the handle was made for one run."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        id: str,
+        signature: Signature,
+        *,
+        started_run_id: str = "",
+        pinned_run_id: str = "",
+    ) -> None:
+        self.id = id
+        self.run_id = started_run_id or pinned_run_id or None
+        """The run that was started or asked for, if any."""
+        self._connection = connection
+        self._signature = signature
+        self._pinned_run_id = pinned_run_id
+
+    def __repr__(self) -> str:
+        return f"<workflow {self.id!r}>"
+
+    @property
+    def _execution(self) -> WorkflowExecution:
+        return WorkflowExecution(workflow_id=self.id, run_id=self._pinned_run_id)
+
+    async def result(self) -> R:
+        """Wait for the end, through any continue-as-new. Raises `WorkflowFailed` or a subclass."""
+        run_id = self.run_id or ""
+        while True:
+            event = await self._closing_event(run_id)
+            ending = attributes_of(event)
+            run_id = getattr(ending, "new_execution_run_id", "")
+            if not run_id:
+                break
+        subject = f"workflow {self.id!r}"
+        match event.event_type:
+            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+                result: R = self._signature.read_result(ending.result)
+                return result
+            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED:
+                raise errors.WorkflowCancelled(f"{subject} was cancelled")
+            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED:
+                reason = ending.reason or "no reason was given"
+                raise errors.WorkflowTerminated(f"{subject} was terminated: {reason}")
+            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT:
+                raise errors.WorkflowTimedOut(f"{subject} timed out")
+            case _:
+                raise wrap_failure(errors.WorkflowFailed, f"{subject} failed", ending.failure)
+
+    async def _closing_event(self, run_id: str) -> HistoryEvent:
+        request = rpc.GetWorkflowExecutionHistoryRequest(
+            namespace=self._connection.namespace,
+            wait_new_event=True,
+            history_event_filter_type=_CLOSE_EVENT,
+        )
+        request.execution.workflow_id, request.execution.run_id = self.id, run_id
+        while True:
+            try:
+                page = await self._connection.call(
+                    request, rpc.GetWorkflowExecutionHistoryResponse, LONG_POLL_S
+                )
+            except DeadlineExceeded:
+                continue
+            if events := page.history.events:
+                return events[-1]
+            request.next_page_token = page.next_page_token
+
+    @overload
+    async def signal(self, signal: Signal[None] | str) -> None: ...
+    @overload
+    async def signal(self, signal: Signal[T], value: T) -> None: ...
+    @overload
+    async def signal(self, signal: str, value: object) -> None: ...
+    async def signal(self, signal: Signal[Any] | str, value: object = None) -> None:
+        """Send a value, and return once it is durable."""
+        request = rpc.SignalWorkflowExecutionRequest(
+            namespace=self._connection.namespace,
+            workflow_execution=self._execution,
+            signal_name=name_of(signal),
+            identity=self._connection.identity,
+            request_id=str(uuid4()),
+        )
+        write_signal(signal, value, request.input)
+        await self._connection.call(request, rpc.SignalWorkflowExecutionResponse)
+
+    async def query(
+        self, query: Query[*Args, Answer] | str, *args: *Args, timeout: timedelta = QUERY_TIMEOUT
+    ) -> Answer:
+        """Ask the workflow, running or finished. A worker must be there to answer."""
+        name = name_of(query)
+        subject = f"query {name!r}"
+        signature = query.signature if isinstance(query, Query) else Signature.untyped(subject)
+        request = rpc.QueryWorkflowRequest(
+            namespace=self._connection.namespace, execution=self._execution
+        )
+        request.query.query_type = name
+        signature.write_arguments(args, None, request.query.query_args)
+        timeout_s = duration("timeout", timeout).total_seconds()
+        try:
+            reply = await self._connection.call(request, rpc.QueryWorkflowResponse, timeout_s)
+        except InvalidArgument as error:
+            if not isinstance(error.detail, QueryFailedFailure):
+                raise
+            failure = FailureMessage(message=str(error))
+            failure.MergeFrom(error.detail.failure)
+            raise wrap_failure(errors.QueryFailed, f"{subject} failed", failure) from None
+        return cast(Answer, signature.read_result(reply.query_result))
+
+    async def update(
+        self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
+    ) -> Answer:
+        """Run an update and wait for its result. One with the same `id` runs only once."""
+        name = name_of(update)
+        subject = f"update {name!r}"
+        signature = update.signature if isinstance(update, Update) else Signature.untyped(subject)
+        request = rpc.UpdateWorkflowExecutionRequest(
+            namespace=self._connection.namespace, workflow_execution=self._execution
+        )
+        request.wait_policy.lifecycle_stage = _UPDATE_COMPLETED
+        request.request.meta.update_id = id or str(uuid4())
+        request.request.meta.identity = self._connection.identity
+        request.request.input.name = name
+        signature.write_arguments(args, None, request.request.input.args)
+        while True:
+            try:
+                reply = await self._connection.call(
+                    request, rpc.UpdateWorkflowExecutionResponse, LONG_POLL_S
+                )
+            except DeadlineExceeded:
+                continue
+            if reply.HasField("outcome"):
+                break
+            if reply.stage == _Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ACCEPTED:
+                # Asking again must reach the run that accepted it, or the next would run it too.
+                request.workflow_execution.CopyFrom(reply.update_ref.workflow_execution)
+        if reply.outcome.HasField("failure"):
+            raise wrap_failure(errors.UpdateFailed, f"{subject} failed", reply.outcome.failure)
+        return cast(Answer, signature.read_result(reply.outcome.success))
+
+    async def cancel(self, reason: str = "") -> None:
+        """Raise `CancelledError` in the workflow, which may clean up. This does not wait."""
+        request = rpc.RequestCancelWorkflowExecutionRequest(
+            namespace=self._connection.namespace,
+            workflow_execution=self._execution,
+            identity=self._connection.identity,
+            request_id=str(uuid4()),
+            reason=reason,
+        )
+        await self._connection.call(request, rpc.RequestCancelWorkflowExecutionResponse)
+
+    async def terminate(self, reason: str = "") -> None:
+        """End the workflow now. None of its code runs again, not even `finally`."""
+        request = rpc.TerminateWorkflowExecutionRequest(
+            namespace=self._connection.namespace,
+            workflow_execution=self._execution,
+            identity=self._connection.identity,
+            reason=reason,
+        )
+        await self._connection.call(request, rpc.TerminateWorkflowExecutionResponse)
+
+    async def describe(self) -> Description:
+        """Where the workflow stands, and what it is waiting for."""
+        return await describe(self._connection, self._execution)
+
+    async def history(self) -> str:
+        """The history as JSON, for `perdure.testing.replay` and for Temporal's tools."""
+        events = await self._connection.read_history(self._execution)
+        return WorkflowHistory(self.id, events).to_json()

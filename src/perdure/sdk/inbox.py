@@ -1,0 +1,211 @@
+"""What a run does with the signals, queries and updates that are sent to it."""
+
+import asyncio
+import inspect
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf.message import Message as Protobuf
+from temporalio.api.common.v1 import Header, Payloads
+from temporalio.api.enums.v1 import QueryResultType
+from temporalio.api.history.v1 import History
+from temporalio.api.protocol.v1 import Message
+from temporalio.api.query.v1 import WorkflowQuery, WorkflowQueryResult
+from temporalio.api.update.v1 import Acceptance, Rejection, Request, Response
+
+from perdure.sdk import steps
+from perdure.sdk.errors import ConversionError, DefinitionError
+from perdure.sdk.failures import encode_failure
+from perdure.sdk.logs import logger
+from perdure.sdk.payloads import Converter, Signature
+
+if TYPE_CHECKING:
+    from perdure.sdk.run import Run
+
+UNREAD_SIGNALS_HEADER = "perdure-unread-signals"
+
+
+@dataclass
+class Handler:
+    owner: str
+    function: Callable[..., Any]
+    declared: Signature | None = None
+    validator: Callable[..., object] | None = None
+
+    @cached_property
+    def signature(self) -> Signature:
+        return self.declared or Signature.of(self.owner, self.function)
+
+
+class Inbox:
+    def __init__(self, run: "Run") -> None:
+        self._run = run
+        self._unread: defaultdict[str, deque[Payloads]] = defaultdict(deque)
+        self._signals: dict[str, Handler] = {}
+        self.queries: dict[str, Handler] = {}
+        self.updates: dict[str, Handler] = {}
+        self.handlers_running = 0
+
+    def receive_signal(self, name: str, arguments: Payloads) -> None:
+        handler = self._signals.get(name)
+        if handler is None or self._run.ending is not None:
+            self._unread[name].append(arguments)
+        else:
+            self._start_handler(self._handle_signal, handler, arguments)
+
+    def on_signal(self, name: str, handler: Handler) -> None:
+        self._signals[name] = handler
+        for arguments in self._unread.pop(name, ()):
+            self.receive_signal(name, arguments)
+
+    def has_signal(self, name: str, converter: Converter) -> bool:
+        """Whether there is an unread value that fits. Those before it are dropped."""
+        unread = self._unread[name]
+        while unread:
+            try:
+                converter.read(unread[0], f"signal {name!r}")
+            except ConversionError as error:
+                unread.popleft()
+                self._drop_signal(error)
+            else:
+                return True
+        return False
+
+    def take_signal(self, name: str, converter: Converter) -> Any:
+        return converter.read(self._unread[name].popleft(), f"signal {name!r}")
+
+    def export_unread(self, header: Header) -> None:
+        """Pass unread signals to the next run: their senders were told that they had arrived."""
+        carried = History()
+        for name, unread in self._unread.items():
+            for arguments in unread:
+                signal = carried.events.add().workflow_execution_signaled_event_attributes
+                signal.signal_name = name
+                signal.input.CopyFrom(arguments)
+        if carried.events:
+            payload = header.fields[UNREAD_SIGNALS_HEADER]
+            payload.metadata["encoding"] = b"binary/plain"
+            payload.data = carried.SerializeToString()
+
+    def import_unread(self, header: Header) -> None:
+        for event in History.FromString(header.fields[UNREAD_SIGNALS_HEADER].data).events:
+            signal = event.workflow_execution_signaled_event_attributes
+            self.receive_signal(signal.signal_name, signal.input)
+
+    async def _handle_signal(self, handler: Handler, arguments: Payloads) -> None:
+        try:
+            if handler.declared and not arguments.payloads:  # A `Signal[None]`, sent bare.
+                handler.declared.write_arguments([None], None, arguments := Payloads())
+            args, kwargs = handler.signature.read_arguments(arguments)
+        except ConversionError as error:
+            self._drop_signal(error)
+        else:
+            await _call(handler.function, args, kwargs)
+
+    def _drop_signal(self, error: ConversionError) -> None:
+        # A sender's mistake must not be able to fail the workflow.
+        logger.warning("%s ignores a signal: %s", self._run, error)
+
+    def answer(self, query: WorkflowQuery) -> WorkflowQueryResult:
+        result = WorkflowQueryResult(result_type=QueryResultType.QUERY_RESULT_TYPE_ANSWERED)
+        try:
+            handler = _find(self.queries, "query", query.query_type)
+            args, kwargs = handler.signature.read_arguments(query.query_args)
+            value = self._run.read_only(handler.function, args, kwargs)
+            handler.signature.write_result(value, result.answer)
+        except Exception as error:
+            return failed_query(error)
+        return result
+
+    def offer_update(self, message: Message) -> bool:
+        """Validate a new update and, if it passes, start it. A rejection leaves no history."""
+        request = Request.FromString(message.body.value)
+        try:
+            handler = _find(self.updates, "update", request.input.name)
+            args, kwargs = handler.signature.read_arguments(request.input.args)
+            if handler.validator is not None:
+                self._run.read_only(handler.validator, args, kwargs)
+        except Exception as error:
+            rejection = Rejection(
+                rejected_request_message_id=message.id,
+                rejected_request_sequencing_event_id=message.event_id,
+                rejected_request=request,
+                failure=encode_failure(error),
+            )
+            self._run.rejections.append(_envelope(request, "reject", rejection))
+            return False
+        self.accept_update(
+            Acceptance(
+                accepted_request_message_id=message.id,
+                accepted_request_sequencing_event_id=message.event_id,
+                accepted_request=request,
+            )
+        )
+        return True
+
+    def accept_update(self, acceptance: Acceptance) -> None:
+        request = acceptance.accepted_request
+        self._send(steps.ACCEPT_UPDATE, _envelope(request, "accept", acceptance))
+        self._start_handler(self._handle_update, request)
+
+    async def _handle_update(self, request: Request) -> None:
+        response = Response(meta=request.meta)
+        try:
+            handler = _find(self.updates, "update", request.input.name)
+            # Read afresh: replay skips the validator, and so any change that it made.
+            args, kwargs = handler.signature.read_arguments(request.input.args)
+            result = await _call(handler.function, args, kwargs)
+            handler.signature.write_result(result, response.outcome.success)
+        except (Exception, asyncio.CancelledError) as error:
+            if self._run.loop.evicted:
+                raise
+            response.outcome.failure.CopyFrom(encode_failure(error))
+        self._send(steps.FINISH_UPDATE, _envelope(request, "complete", response))
+
+    def _send(self, kind: steps.Kind, message: Message) -> None:
+        step = steps.Step(kind)
+        step.attributes.message_id, step.message = message.id, message
+        self._run.take(step)
+
+    def _start_handler(self, handle: Callable[..., Any], *args: object) -> None:
+        async def supervise() -> None:
+            try:
+                await handle(*args)
+            except BaseException as error:
+                self._run.end_with(error)
+            finally:
+                self.handlers_running -= 1
+
+        self.handlers_running += 1
+        self._run.loop.start_task(supervise())
+
+
+def failed_query(error: BaseException) -> WorkflowQueryResult:
+    failure = encode_failure(error)
+    return WorkflowQueryResult(
+        result_type=QueryResultType.QUERY_RESULT_TYPE_FAILED,
+        error_message=failure.message or type(error).__name__,
+        failure=failure,
+    )
+
+
+async def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    result = function(*args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _find(handlers: dict[str, Handler], noun: str, name: str) -> Handler:
+    if name not in handlers:
+        known = ", ".join(map(repr, sorted(handlers))) or "none"
+        raise DefinitionError(f"the workflow has no handler for {noun} {name!r}; it has {known}")
+    return handlers[name]
+
+
+def _envelope(request: Request, verb: str, body: Protobuf) -> Message:
+    update_id = request.meta.update_id
+    message = Message(id=f"{update_id}/{verb}", protocol_instance_id=update_id)
+    message.body.Pack(body)
+    return message

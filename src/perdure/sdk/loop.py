@@ -1,0 +1,266 @@
+"""A run's private event loop: it has no clock and no I/O, and moves only when history does.
+
+The loop runs on the worker's own thread, inside `execute`, which returns once every task is
+waiting. Callbacks run in the order they were scheduled, so equal histories give equal decisions.
+"""
+
+import asyncio
+import logging
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from contextvars import Context, copy_context
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+from perdure.sdk.errors import NotDurable
+from perdure.sdk.watchdog import Stalled, Watchdog
+
+if TYPE_CHECKING:
+    from perdure.sdk.run import Run
+
+T = TypeVar("T")
+
+log = logging.getLogger("perdure.worker")
+
+FOREVER_S = 100 * 365 * 86_400
+MAX_UNWIND_ROUNDS = 100
+
+# Runs that would not unwind. Collecting one would run its `finally` blocks outside any workflow,
+# where calling an activity really performs it.
+_undead: list["WorkflowLoop"] = []
+
+
+class Evicted(BaseException):
+    """Unwinds a run that is leaving memory. It stops `finally` blocks from taking steps."""
+
+
+class Callback:
+    """What `call_soon` and `call_later` return: the public face of `asyncio.TimerHandle`."""
+
+    __slots__ = ("args", "context", "due", "function", "on_cancel")
+
+    def __init__(
+        self, function: Callable[..., object], args: tuple[object, ...], context: Context | None
+    ) -> None:
+        self.function: Callable[..., object] | None = function
+        self.args = args
+        self.context = copy_context() if context is None else context
+        self.due = 0.0
+        self.on_cancel: Callable[[], object] | None = None
+
+    def cancel(self) -> None:
+        on_cancel, self.on_cancel, self.function = self.on_cancel, None, None
+        if on_cancel is not None:
+            on_cancel()
+
+    def cancelled(self) -> bool:
+        return self.function is None
+
+    def when(self) -> float:
+        return self.due
+
+
+# `asyncio.wait` and `TaskGroup` keep futures in sets. Hashing by serial number, not by address,
+# makes those sets iterate alike in every replay.
+class _Future(asyncio.Future[T]):
+    serial: int
+
+    def __hash__(self) -> int:
+        return self.serial
+
+
+class _Task(asyncio.Task[T]):
+    def __init__(
+        self, coro: Coroutine[Any, Any, T], loop: "WorkflowLoop", serial: int, **options: Any
+    ) -> None:
+        self.serial = serial
+        super().__init__(coro, loop=loop, **options)
+
+    def __hash__(self) -> int:
+        return self.serial
+
+
+def _refusal(what: str) -> Any:
+    def refuse(*args: object, **kwargs: object) -> NoReturn:
+        raise NotDurable(f"workflow code cannot {what}: move that to an activity")
+
+    return refuse
+
+
+class WorkflowLoop(asyncio.AbstractEventLoop):
+    def __init__(self, run: "Run", watchdog: Watchdog, seed: int) -> None:
+        self.run = run
+        self.evicted = False
+        self._watchdog = watchdog
+        # The seed keeps apart the tasks of different runs in asyncio's process-wide set.
+        self._serial = seed << 20
+        self._context = Context()
+        self._ready: deque[Callback] = deque()
+        self._tasks: dict[asyncio.Task[Any], None] = {}
+        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self._running = False
+
+    def execute(self, work: Callable[..., T], *args: object) -> T:
+        """Call `work` with this as the running loop, and give the thread back afterwards."""
+        host = asyncio._get_running_loop()
+        host_task = host and asyncio.current_task(host)
+        hooks = sys.get_asyncgen_hooks()
+        if host and host_task:
+            asyncio._leave_task(host, host_task)
+        asyncio._set_running_loop(self)
+        # Holding every async generator keeps the collector from choosing when it is finalised.
+        sys.set_asyncgen_hooks(self._generators.append, None)
+        self._running = True
+        try:
+            result: T = self._watchdog.watch(self._context.run, work, *args)
+            return result
+        finally:
+            self._running = False
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(host)
+            if host and host_task:
+                asyncio._enter_task(host, host_task)
+
+    def drain(self) -> None:
+        """Run callbacks until every task is waiting."""
+        ready, watchdog = self._ready, self._watchdog
+        while ready:
+            callback = ready.popleft()
+            if callback.function is not None:
+                callback.context.run(callback.function, *callback.args)
+            if watchdog.stalled:
+                raise Stalled  # A task has caught the first one and kept it as its outcome.
+
+    def evict(self) -> None:
+        """Unwind every coroutine now, while it can still be kept from having any effect."""
+        self.evicted = True
+        if not self._generators and all(task.done() for task in self._tasks):
+            return
+        try:
+            self.execute(self._unwind)
+        except (Exception, Evicted, Stalled):
+            log.debug("workflow code failed while leaving memory", exc_info=True)
+        if not all(task.done() for task in self._tasks):
+            _undead.append(self)
+
+    def _unwind(self) -> None:
+        for _ in range(MAX_UNWIND_ROUNDS):
+            waiting = [task for task in self._tasks if not task.done()]
+            for task in waiting:
+                task.cancel()
+            if not waiting:
+                if not self._generators:
+                    return
+                while self._generators:
+                    self.create_task(_finalise(self._generators.pop()))
+            self.drain()
+
+    def call_soon(  # type: ignore[override]
+        self, callback: Callable[..., object], *args: object, context: Context | None = None
+    ) -> Callback:
+        if not self._running and not self.evicted:
+            raise NotDurable("only its history may wake a workflow: send it a signal")
+        handle = Callback(callback, args, context)
+        self._ready.append(handle)
+        return handle
+
+    def call_later(  # type: ignore[override]
+        self,
+        delay: float,
+        callback: Callable[..., object],
+        *args: object,
+        context: Context | None = None,
+    ) -> Callback:
+        handle = Callback(callback, args, context)
+        handle.due = self.time() + delay
+        if delay <= 0:
+            self._ready.append(handle)
+        elif delay < FOREVER_S:
+            handle.on_cancel = self.run.start_timer(delay, lambda: self._ready.append(handle))
+        return handle
+
+    def call_at(  # type: ignore[override]
+        self,
+        when: float,
+        callback: Callable[..., object],
+        *args: object,
+        context: Context | None = None,
+    ) -> Callback:
+        return self.call_later(when - self.time(), callback, *args, context=context)
+
+    def time(self) -> float:
+        return self.run.now_ns / 1e9
+
+    def create_future(self) -> asyncio.Future[Any]:
+        _refuse_unordered_wait(sys._getframe(1))
+        future: _Future[Any] = _Future(loop=self)
+        future.serial = self._serial = self._serial + 1
+        return future
+
+    def create_task(  # type: ignore[override]
+        self, coro: Coroutine[Any, Any, T], **options: Any
+    ) -> asyncio.Task[T]:
+        if _called_by_as_completed(sys._getframe(1)):
+            coro.close()
+            raise NotDurable(
+                "asyncio.as_completed starts coroutines in an order that differs on replay: "
+                "give it tasks, made with asyncio.create_task"
+            )
+        return self.start_task(coro, **options)
+
+    def start_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
+        self._serial += 1
+        task = _Task(coro, self, self._serial, **options)
+        self._tasks[task] = None
+        task.add_done_callback(self._forget, context=self._context.copy())
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        del self._tasks[task]
+        if self.evicted and not task.cancelled():
+            task.exception()  # Nobody is left to hear of it.
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return self._running
+
+    def is_closed(self) -> bool:
+        return False
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if not self.run.replaying and not isinstance(error, Evicted | Stalled):
+            log.error("%s: %s", self.run, context["message"], exc_info=error)
+
+    run_in_executor = call_soon_threadsafe = _refusal("use threads")
+    subprocess_exec = subprocess_shell = add_signal_handler = _refusal("manage processes")
+    add_reader = add_writer = connect_read_pipe = connect_write_pipe = _refusal("do I/O")
+    getaddrinfo = getnameinfo = create_connection = create_server = _refusal("use the network")
+    create_unix_connection = create_unix_server = create_datagram_endpoint = getaddrinfo
+    sock_connect = sock_accept = sock_recv = sock_recv_into = sock_sendall = getaddrinfo
+
+
+async def _finalise(generator: AsyncGenerator[Any, Any]) -> None:
+    await generator.aclose()
+
+
+def _called_by_as_completed(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_globals is vars(asyncio.tasks):
+        if frame.f_code.co_qualname.startswith(("as_completed", "_AsCompletedIterator")):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _refuse_unordered_wait(frame: FrameType) -> None:
+    """Futures that this loop did not make hash by address, and would shuffle the sets returned."""
+    if frame.f_code.co_name == "_wait" and frame.f_globals is vars(asyncio.tasks):
+        futures = frame.f_locals["fs"]
+        if len(futures) > 1 and not all(isinstance(each, _Future | _Task) for each in futures):
+            raise NotDurable(
+                "asyncio.wait would order a gather() or a bare Future differently on replay: "
+                "await it in a task of its own, and wait for that"
+            )

@@ -1,0 +1,81 @@
+"""Long polls that outlast outages, and that end without dropping a task."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+from temporalio.api.workflowservice.v1 import (
+    PollActivityTaskQueueResponse,
+    PollWorkflowTaskQueueResponse,
+)
+
+from perdure.api.errors import DeadlineExceeded
+from perdure.sdk.connection import LONG_POLL_S, Connection
+
+Task = TypeVar("Task", PollWorkflowTaskQueueResponse, PollActivityTaskQueueResponse)
+
+log = logging.getLogger("perdure.worker")
+
+COMPLAINT_INTERVAL_S = 30.0
+MAX_PAUSE_S = 1.0
+
+
+async def wait_while(busy: Callable[[], object], patience_s: float) -> None:
+    """For shutdown. Looking again and again keeps all bookkeeping off the path of a task."""
+    deadline = time.monotonic() + patience_s
+    while busy() and time.monotonic() < deadline:
+        await asyncio.sleep(0.002)
+
+
+class Pollers:
+    """The polling loops of one worker."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.stopping = False
+        self.tasks: list[asyncio.Task[None]] = []
+        self._connection = connection
+        self._waiting: set[asyncio.Task[Any] | None] = set()
+        self._complain_at = 0.0
+
+    def start(self, loop: Coroutine[Any, Any, None]) -> None:
+        self.tasks.append(asyncio.create_task(loop))
+
+    async def next_task(self, request: Message, reply: type[Task]) -> Task | None:
+        """Poll until there is a task, or return None because the worker is stopping."""
+        poller = asyncio.current_task()
+        pause_s = 0.01
+        self._waiting.add(poller)
+        try:
+            while not self.stopping:
+                try:
+                    task = await self._connection.service.call(
+                        request, reply, timeout_s=LONG_POLL_S
+                    )
+                except DeadlineExceeded:
+                    pass
+                except Exception as error:
+                    self._complain(error)
+                    pause_s = min(4 * pause_s, MAX_PAUSE_S)
+                else:
+                    if task.task_token:
+                        return task
+                # An engine that is going down answers at once; do not spin on it.
+                if not self.stopping:
+                    await asyncio.sleep(pause_s)
+            return None
+        finally:
+            self._waiting.discard(poller)
+
+    async def end_polls(self, patience_s: float) -> None:
+        """Wait for the engine to answer open polls, as a cancelled poll may drop a task."""
+        await wait_while(lambda: self._waiting, patience_s)
+        for poller in filter(None, self._waiting):
+            poller.cancel()
+
+    def _complain(self, error: Exception) -> None:
+        if not self.stopping and time.monotonic() >= self._complain_at:
+            self._complain_at = time.monotonic() + COMPLAINT_INTERVAL_S
+            log.warning("cannot poll for tasks, and will keep trying: %r", error)

@@ -1,0 +1,73 @@
+"""A `Service` behind a port: Perdure's server, or any other that speaks Temporal's protocol."""
+
+import functools
+import re
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from typing import Any, Self
+
+import temporalio.api.errordetails.v1 as error_details
+from google.protobuf.message import Message
+from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
+
+from perdure.api import errors
+from perdure.api.service import Reply
+
+DEFAULT_TIMEOUT_S = 30.0
+
+_ERRORS: dict[int, type[errors.ServiceError]] = {
+    **{error.code: error for error in errors.ServiceError.__subclasses__()},
+    RPCStatusCode.UNAUTHENTICATED: errors.PermissionDenied,
+    # The transport reports a broken connection as one of these, depending on when it broke.
+    RPCStatusCode.UNKNOWN: errors.Unavailable,
+    RPCStatusCode.CANCELLED: errors.Unavailable,
+    RPCStatusCode.ABORTED: errors.Unavailable,
+}
+
+
+class RemoteService:
+    def __init__(self, client: ServiceClient) -> None:
+        self._client: ServiceClient | None = client
+
+    @classmethod
+    async def open(cls, address: str, *, tls: bool = False, api_key: str | None = None) -> Self:
+        try:
+            return cls(await ServiceClient.connect(ConnectConfig(address, api_key, tls)))
+        except (RuntimeError, ValueError) as error:
+            raise errors.Unavailable(f"cannot connect to {address}: {error}") from None
+
+    async def call(
+        self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
+    ) -> Reply:
+        if self._client is None:
+            raise errors.Unavailable("the connection is closed")
+        service, name = _route(request.DESCRIPTOR.full_name)
+        method: Callable[..., Awaitable[Reply]] = getattr(getattr(self._client, service), name)
+        timeout = timedelta(seconds=DEFAULT_TIMEOUT_S if timeout_s is None else timeout_s)
+        try:
+            return await method(request, timeout=timeout)
+        except RPCError as error:
+            raise _translate(error) from None
+
+    async def close(self) -> None:
+        self._client = None  # The connection closes with its last reference.
+
+
+@functools.cache
+def _route(request: str) -> tuple[str, str]:
+    operator = request.startswith("temporal.api.operatorservice.")
+    name = re.sub(
+        r"(?<!^)(?=[A-Z])", "_", request.rpartition(".")[2].removesuffix("Request")
+    ).lower()
+    return "operator_service" if operator else "workflow_service", name
+
+
+def _translate(error: RPCError) -> errors.ServiceError:
+    if error.status == RPCStatusCode.CANCELLED and "Timeout expired" in error.message:
+        return errors.DeadlineExceeded(error.message)
+    detail = None
+    for packed in error.grpc_status.details:
+        kind: Any = getattr(error_details, packed.TypeName().rpartition(".")[2], None)
+        if kind is not None:
+            detail = kind.FromString(packed.value)
+    return _ERRORS.get(error.status, errors.ServiceError)(error.message, detail)

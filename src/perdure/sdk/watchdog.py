@@ -1,0 +1,97 @@
+"""Interrupts workflow code that never yields, so that it cannot freeze the host application.
+
+Workflow code runs on the event loop's own thread, because a hop to another would cost more than
+the step itself. A second thread looks in a few times a second and, when it keeps finding the same
+piece of work, raises `Stalled` inside it.
+"""
+
+import ctypes
+import logging
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TypeVar
+
+from perdure.sdk.errors import NotDurable
+
+T = TypeVar("T")
+
+log = logging.getLogger("perdure.worker")
+
+# Counting looks, rather than reading a clock, forgives a process that was suspended.
+LOOKS_PER_LIMIT = 8
+
+
+class Stalled(BaseException):
+    """Raised inside workflow code that has held the thread for too long."""
+
+
+class Watchdog:
+    """Watches the thread that calls `start`. With no limit, it watches nothing."""
+
+    def __init__(self, limit_s: float | None) -> None:
+        self.stalled = ""
+        """Where the code was when its time ran out; empty while all is well."""
+        self._limit_s = limit_s
+        self._watched = 0
+        self._calls = 0
+        self._inside = False
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+
+    def start(self) -> None:
+        self._watched = threading.get_ident()
+        if self._limit_s is not None:
+            interval_s = self._limit_s / LOOKS_PER_LIMIT
+            threading.Thread(
+                target=self._patrol, args=(interval_s,), name="perdure-watchdog", daemon=True
+            ).start()
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def watch(self, work: Callable[..., T], *args: object) -> T:
+        self._calls += 1
+        try:
+            try:
+                self._inside = True
+                result = work(*args)
+            finally:
+                with self._lock:
+                    self._inside = False
+            if not self.stalled:
+                return result
+        except Stalled:
+            pass
+        except BaseException:
+            self._stand_down()
+            raise
+        raise NotDurable(
+            f"workflow code ran for {self._limit_s:g} s without awaiting a step: "
+            f"move slow work to an activity. It was at:\n{self._stand_down()}"
+        )
+
+    def _stand_down(self) -> str:
+        with self._lock:
+            self._inside = False
+            where, self.stalled = self.stalled, ""
+        return where
+
+    def _patrol(self, interval_s: float) -> None:
+        seen = looks = 0
+        while not self._stop.wait(interval_s):
+            with self._lock:
+                looks = looks + 1 if self._inside and self._calls == seen else 0
+                seen = self._calls
+                if looks < LOOKS_PER_LIMIT:
+                    continue
+                if not self.stalled:
+                    frame = sys._current_frames()[self._watched]
+                    self.stalled = "".join(traceback.format_stack(frame, limit=5))
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(self._watched), ctypes.py_object(Stalled)
+                )
+                where = self.stalled
+            if looks == 2 * LOOKS_PER_LIMIT:
+                log.error("workflow code is blocked and cannot be interrupted, at:\n%s", where)

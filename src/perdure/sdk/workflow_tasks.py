@@ -1,0 +1,286 @@
+"""Takes workflow tasks: finds or rebuilds each one's run, lets it decide, and sends the commands.
+
+An embedded engine hands over a task before the write that made it has committed, and may hand over
+the same event IDs again with other content if that write is lost. So a run leaves the cache when
+its task begins, and returns only when the engine has acknowledged its commands.
+"""
+
+import asyncio
+import logging
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+from temporalio.api.enums.v1 import (
+    EventType,
+    QueryResultType,
+    TaskQueueKind,
+    WorkflowTaskFailedCause,
+)
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.query.v1 import WorkflowQueryResult
+from temporalio.api.workflowservice import v1 as rpc
+
+from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
+from perdure.sdk import steps
+from perdure.sdk.activity_tasks import ActivityTasks
+from perdure.sdk.connection import Connection
+from perdure.sdk.definitions import Workflow
+from perdure.sdk.errors import DefinitionError, HistoryMismatch
+from perdure.sdk.failures import SDK_NAME, encode_failure
+from perdure.sdk.inbox import failed_query
+from perdure.sdk.polling import Pollers, wait_while
+from perdure.sdk.run import Run
+from perdure.sdk.watchdog import Watchdog
+
+Task = rpc.PollWorkflowTaskQueueResponse
+Completion = rpc.RespondWorkflowTaskCompletedRequest
+
+log = logging.getLogger("perdure.worker")
+
+SDK_VERSION = version("perdure")
+STICKY_WAIT_S = 5
+REPLAY_SLICE_S = 0.01
+"""A long replay lets the application's other tasks run this often."""
+
+
+class WorkflowTasks:
+    def __init__(
+        self,
+        connection: Connection,
+        workflows: Mapping[str, Workflow[..., Any]],
+        activities: ActivityTasks,
+        pollers: Pollers,
+        watchdog: Watchdog,
+        *,
+        queue: str,
+        sticky_queue: str,
+        max_cached: int,
+        build_id: str,
+    ) -> None:
+        self._connection = connection
+        self._workflows = workflows
+        self._activities = activities
+        self._pollers = pollers
+        self._watchdog = watchdog
+        self._queue = queue
+        self._max_cached = max_cached
+        self._cache: OrderedDict[str, Run] = OrderedDict()
+        self.in_hand: dict[str, list[Task]] = {}
+        """The runs that have a task in progress, each with the tasks that wait behind it."""
+        self._plain = Completion(namespace=connection.namespace, identity=connection.identity)
+        if build_id:
+            self._plain.worker_version_stamp.build_id = build_id
+        self._sticky = Completion(return_new_workflow_task=True)
+        self._sticky.MergeFrom(self._plain)
+        sticky = self._sticky.sticky_attributes
+        sticky.worker_task_queue.name, sticky.worker_task_queue.normal_name = sticky_queue, queue
+        sticky.worker_task_queue.kind = TaskQueueKind.TASK_QUEUE_KIND_STICKY
+        sticky.schedule_to_start_timeout.seconds = STICKY_WAIT_S
+
+    async def poll(self, request: rpc.PollWorkflowTaskQueueRequest) -> None:
+        while (task := await self._pollers.next_task(request, Task)) is not None:
+            run_id = task.workflow_execution.run_id
+            if run_id in self.in_hand:
+                self.in_hand[run_id].append(task)
+                continue
+            waiting = self.in_hand[run_id] = [task]
+            try:
+                while waiting:
+                    await self._handle(run_id, waiting.pop(0))
+            finally:
+                del self.in_hand[run_id]
+
+    async def finish(self, patience_s: float) -> None:
+        await wait_while(lambda: self.in_hand, patience_s)
+
+    def evict_all(self) -> None:
+        while self._cache:
+            self._cache.popitem()[1].loop.evict()
+
+    async def _handle(self, run_id: str, task: Task) -> None:
+        run = self._cache.pop(run_id, None)
+        if run is not None and not _continues(run, task):
+            run.loop.evict()
+            run = None
+        keep = False
+        try:
+            try:
+                events = await self._unread_events(run, task)
+                run = run or self._new_run(task, events[0])
+                slice_ends = time.monotonic() + REPLAY_SLICE_S
+                for _ in run.replay(events):
+                    if time.monotonic() > slice_ends:
+                        await asyncio.sleep(0)
+                        slice_ends = time.monotonic() + REPLAY_SLICE_S
+                if task.HasField("query"):
+                    answer = run.answer(task.query)
+                else:
+                    taken = run.decide(events[-1], task.messages)
+                    completion = self._completion(run, task, taken)
+            except ServiceError:
+                raise
+            except (Exception, SystemExit) as error:
+                await self._report_failure(task, error)
+                return
+            if task.HasField("query"):
+                keep = run.ending is None and not (events and _belongs_to_a_task(events[-1]))
+                await self._send_answer(task, answer)
+            else:
+                keep = await self._complete(run, task, taken, completion)
+        except NotFound:
+            log.debug("a task of workflow %r was outdated", task.workflow_execution.workflow_id)
+        except ServiceError as error:
+            log.warning("workflow %r: %s", task.workflow_execution.workflow_id, error)
+        finally:
+            if run is not None:
+                self._put_back(run_id, run, keep)
+
+    def _put_back(self, run_id: str, run: Run, keep: bool) -> None:
+        if not keep:
+            run.loop.evict()
+            return
+        self._cache[run_id] = run
+        if len(self._cache) > self._max_cached:
+            self._cache.popitem(last=False)[1].loop.evict()
+
+    async def _unread_events(self, run: Run | None, task: Task) -> list[HistoryEvent]:
+        """Every event after those that `run` has read, up to the task's own."""
+        last_read = run.last_read if run else 0
+        events = task.history.events[:]
+        if task.next_page_token:
+            events += await self._connection.read_history(
+                task.workflow_execution, task.next_page_token
+            )
+        if not events and run is not None:
+            return events  # A query about a run that is up to date.
+        first = events[0].event_id if events else None
+        if first is None or first > last_read + 1:
+            # The task's own events may not be stored yet, so only those before them are read.
+            stored = await self._connection.read_history(task.workflow_execution)
+            if first is not None and len(stored) < first - 1:
+                raise Unavailable("the stored history is behind its workflow task")
+            events, first = stored[: first and first - 1] + events, 1
+        if task.started_event_id and not task.HasField("query"):
+            del events[task.started_event_id - first + 1 :]
+        return events[last_read - first + 1 :]
+
+    def _new_run(self, task: Task, first: HistoryEvent) -> Run:
+        name = task.workflow_type.name
+        if name not in self._workflows:
+            raise DefinitionError(f"the worker of {self._queue!r} was not given workflow {name!r}")
+        execution = task.workflow_execution
+        return Run(
+            self._workflows[name], execution.workflow_id, execution.run_id, first, self._watchdog
+        )
+
+    def _completion(self, run: Run, task: Task, taken: list[steps.Step]) -> Completion:
+        sticky = self._max_cached and run.ending is None and not self._pollers.stopping
+        request = Completion()
+        request.CopyFrom(self._sticky if sticky else self._plain)
+        request.task_token = task.task_token
+        if not task.previous_started_event_id:
+            request.sdk_metadata.sdk_name = SDK_NAME
+            request.sdk_metadata.sdk_version = SDK_VERSION
+        if run.markers:
+            request.commands.extend(run.markers)
+            run.markers.clear()
+        for step in taken:
+            request.commands.append(step.command)
+            if step.message is not None:
+                request.messages.append(step.message)
+        if run.rejections:
+            request.messages.extend(run.rejections)
+            run.rejections.clear()
+        for query_id, query in task.queries.items():
+            request.query_results[query_id].CopyFrom(run.answer(query))
+        return request
+
+    async def _complete(
+        self, run: Run, task: Task, taken: list[steps.Step], request: Completion
+    ) -> bool:
+        """Send a turn's commands, and say whether the run may be cached."""
+        slots = 0 if run.ending or self._pollers.stopping else self._ask_for_activities(request)
+        try:
+            reply = await self._connection.call(request, rpc.RespondWorkflowTaskCompletedResponse)
+            for activity in reply.activity_tasks:
+                slots -= 1
+                self._activities.begin(activity)
+        finally:
+            for _ in range(slots):
+                self._activities.slots.release()
+        for step in taken:
+            if step.kind is steps.CANCEL_ACTIVITY:
+                self._activities.heartbeats.beat_now(run.run_id)
+                break
+        if reply.HasField("workflow_task") and reply.workflow_task.task_token:
+            self.in_hand[run.run_id].append(reply.workflow_task)
+        if reply.reset_history_event_id:
+            return run.discard_turn(task.previous_started_event_id)
+        return run.ending is None
+
+    def _ask_for_activities(self, request: Completion) -> int:
+        """Take a slot for each activity that this worker can run itself, and count them."""
+        slots = 0
+        for command in request.commands:
+            if command.command_type == steps.ACTIVITY.command_type:
+                activity = command.schedule_activity_task_command_attributes
+                if (
+                    activity.task_queue.name == self._queue
+                    and activity.activity_type.name in self._activities.activities
+                    and self._activities.slots.try_take()
+                ):
+                    activity.request_eager_execution = True
+                    slots += 1
+        return slots
+
+    async def _send_answer(self, task: Task, result: WorkflowQueryResult) -> None:
+        request = rpc.RespondQueryTaskCompletedRequest(
+            namespace=self._connection.namespace,
+            task_token=task.task_token,
+            completed_type=result.result_type,
+        )
+        if result.result_type == QueryResultType.QUERY_RESULT_TYPE_ANSWERED:
+            request.query_result.CopyFrom(result.answer)
+        else:
+            request.error_message = result.error_message
+            request.failure.CopyFrom(result.failure)
+        await self._connection.call(request, rpc.RespondQueryTaskCompletedResponse)
+
+    async def _report_failure(self, task: Task, error: BaseException) -> None:
+        """Fail the task and not the run, which is offered again until some worker can do it."""
+        if task.HasField("query"):
+            await self._send_answer(task, failed_query(error))
+            return
+        log.error(
+            "workflow %r is waiting for a fix: %s",
+            task.workflow_execution.workflow_id,
+            error,
+            exc_info=None if isinstance(error, PerdureError) else error,
+        )
+        causes = WorkflowTaskFailedCause
+        request = rpc.RespondWorkflowTaskFailedRequest(
+            namespace=self._connection.namespace,
+            identity=self._connection.identity,
+            task_token=task.task_token,
+            failure=encode_failure(error),
+            cause=causes.WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC_ERROR
+            if isinstance(error, HistoryMismatch)
+            else causes.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+        )
+        await self._connection.call(request, rpc.RespondWorkflowTaskFailedResponse)
+
+
+def _continues(run: Run, task: Task) -> bool:
+    """Whether the last turn that the engine knows of is the last that this copy took."""
+    return task.previous_started_event_id == run.last_turn
+
+
+def _belongs_to_a_task(event: HistoryEvent) -> bool:
+    """A query can see a workflow task that is under way, whose events may yet be replaced."""
+    return event.event_type in (
+        EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
+        EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED,
+    )
