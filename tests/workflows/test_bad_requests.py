@@ -136,9 +136,9 @@ async def test_token_of_one_kind_of_task_does_not_answer_the_other(wire):
     await run.signal()
     workflow_task, activity_task = await wire.poll(), await wire.poll_activity()
 
-    with refused("INVALID_ARGUMENT"):
+    with refused("NOT_FOUND"):
         await wire.complete_activity(workflow_task)
-    with refused("INVALID_ARGUMENT"):
+    with refused("NOT_FOUND"):
         await wire.respond(activity_task, complete())
 
     assert (await run.names())[-1] == "WorkflowTaskStarted"

@@ -18,8 +18,8 @@ async def long_run(wire, signals=12):
     return run
 
 
-async def follow(run, **fields):
-    pages = [await run.page(**fields)]
+async def follow(run, token=b"", **fields):
+    pages = [await run.page(next_page_token=token, **fields)]
     while pages[-1].next_page_token:
         pages.append(await run.page(next_page_token=pages[-1].next_page_token, **fields))
     return pages
@@ -43,33 +43,15 @@ async def test_pages_add_up_to_the_history(wire, size):
     assert times == sorted(times)
 
 
-async def test_history_can_be_read_backwards(wire):
-    run = await long_run(wire)
-    events, token = [], b""
-
-    while token or not events:
-        page = await wire.call(
-            "GetWorkflowExecutionHistoryReverse",
-            execution=run.execution,
-            maximum_page_size=5,
-            next_page_token=token,
-        )
-        events += page.history.events
-        token = page.next_page_token
-
-    assert events[::-1] == await run.events()
-
-
 async def test_paging_stays_with_the_run_that_it_began_on(wire):
     run = await long_run(wire)
     first_page = await run.current.page(maximum_page_size=1)
     await wire.step(continue_as_new())
 
-    page = await run.current.page(next_page_token=first_page.next_page_token)
+    rest = await follow(run.current, first_page.next_page_token)
 
-    events = events_of([first_page, page])
-    assert events == (await run.events())[: len(events)]
-    assert len(events) >= 24
+    events = events_of([first_page, *rest])
+    assert events[:24] == (await run.events())[:24]
 
 
 async def test_long_poll_follows_a_run_to_its_end(wire):

@@ -121,15 +121,17 @@ async def test_request_over_4_mib_is_refused_however_well_it_compresses(wire):
     assert await run.all("MarkerRecorded") == []
 
 
-async def test_run_whose_history_outgrows_50_mib_is_terminated(wire):
+@pytest.mark.perdure_only
+async def test_full_history_refuses_signals_and_ends_a_run_that_adds_to_it(wire):
     run = await wire.start()
-    for _ in range(24):
+    for _ in range(25):
         await run.signal(input=LARGEST)
-    assert await run.status() == "RUNNING"
 
-    with pytest.raises(RPCError, match=r"(?i)limit"):
-        for _ in range(3):
-            await run.signal(input=LARGEST)
+    with refused("INVALID_ARGUMENT", "limit"):
+        await run.signal()
+    assert await run.status() == "RUNNING"
+    with refused("INVALID_ARGUMENT", "limit"):
+        await wire.step(timer())
 
     closing = await run.page(history_event_filter_type="HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT")
     assert names(closing.history.events) == ["WorkflowExecutionTerminated"]

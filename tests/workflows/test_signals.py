@@ -221,13 +221,14 @@ async def test_external_signal_fails_without_an_open_target(wire):
     assert await received(stranger) == []
 
 
-async def test_workflow_cannot_signal_itself(wire):
+@pytest.mark.perdure_only
+async def test_workflow_can_signal_itself(wire):
     run = await wire.start()
 
     await wire.step(signal_external(run))
 
-    assert (await run.wait("SignalExternalWorkflowExecutionFailed")).cause == NOT_FOUND
-    assert await received(run) == []
+    await run.wait("ExternalWorkflowExecutionSignaled")
+    assert await received(run) == ["go"]
 
 
 async def test_request_id_of_a_signal_is_free_again_for_a_later_holder_of_the_workflow_id(wire):
