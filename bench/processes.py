@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
@@ -24,8 +25,14 @@ def preload(modules: Iterable[str]) -> None:
 
 def in_fresh_process(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
     with ProcessPoolExecutor(1, _FORK_SERVER) as process:
-        announce("load", process.submit(os.getpid).result())
-        return process.submit(_run, function, *arguments).result()
+        pid = process.submit(os.getpid).result()
+        announce("load", pid)
+        try:
+            return process.submit(_run, function, *arguments).result()
+        finally:
+            # Leaving the pool would wait for an interrupted measurement, and for an SDK's threads.
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
 
 def _run(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:

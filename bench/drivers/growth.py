@@ -23,6 +23,7 @@ LANES = 8
 STEPS = 50
 EVENTS_PER_STEP = 6
 MARKERS_PER_STEP = 40
+PENDING_PER_STEP = 500  # The next workflow task must fit one page of history.
 FILL_LANES = 200
 PAGE = 20
 
@@ -42,7 +43,10 @@ async def step_cpu_ms(database: Target, events: int, pending: int) -> float:
 
         async def prepare(lane: int) -> Run:
             run = await Run.start(engine, "long", f"lane-{lane}")
-            await run.step([protocol.activity(f"pending-{n}", "unserved") for n in range(pending)])
+            others = [protocol.activity(f"pending-{n}", "unserved") for n in range(pending)]
+            # Even a run with no others takes one step here, to pay for what is loaded on first use.
+            for first in range(0, pending + 1, PENDING_PER_STEP):
+                await run.step(others[first : first + PENDING_PER_STEP])
             while run.events < events - STEPS * EVENTS_PER_STEP // 2:
                 await run.step([protocol.marker()] * MARKERS_PER_STEP)
             return run
