@@ -1,6 +1,5 @@
 """The four timeouts of an activity."""
 
-import asyncio
 from datetime import timedelta
 
 import pytest
@@ -8,7 +7,7 @@ from temporalio.api.enums.v1 import RetryState, TimeoutType
 
 from tests.harness import eventually
 from tests.workflows.commands import activity, cancel_activity, timer
-from tests.workflows.wire import NEVER, SOON, decode, failure, refused, retries
+from tests.workflows.wire import LATER, NEVER, SOON, decode, failure, name, refused, retries
 
 
 def timeout_type(error):
@@ -85,7 +84,7 @@ async def test_schedule_to_close_timeout_spans_attempts_and_keeps_the_last_failu
         await wire.poll(),
         activity(
             wire,
-            schedule_to_close_timeout=timedelta(seconds=2),
+            schedule_to_close_timeout=LATER,
             retry_policy=retries(),
             request_eager_execution=True,
         ),
@@ -117,21 +116,21 @@ async def test_timeout_with_no_time_left_for_a_retry_is_schedule_to_close(wire):
     assert timed_out.retry_state == RetryState.RETRY_STATE_TIMEOUT
 
 
-async def test_heartbeats_keep_an_activity_alive_until_they_stop(wire):
+async def test_heartbeat_timeout_counts_from_the_last_heartbeat(wire):
     run = await wire.begin(
-        activity(
-            wire, heartbeat_timeout=timedelta(seconds=1.5), retry_policy={"maximum_attempts": 1}
-        )
+        activity(wire, heartbeat_timeout=LATER, retry_policy={"maximum_attempts": 1}), timer(SOON)
     )
     task = await wire.poll_activity()
+    await run.wait("TimerFired")
 
-    for progress in range(8):
-        await asyncio.sleep(0.2)
-        await wire.heartbeat(task, progress)
+    await wire.heartbeat(task, "half")
 
+    (beating,) = (await run.describe()).pending_activities
     timed_out = await run.wait("ActivityTaskTimedOut")
     assert timeout_type(timed_out.failure) == "HEARTBEAT"
-    assert decode(timed_out.failure.timeout_failure_info.last_heartbeat_details) == [7]
+    assert decode(timed_out.failure.timeout_failure_info.last_heartbeat_details) == ["half"]
+    (ending,) = [event for event in await run.events() if name(event) == "ActivityTaskTimedOut"]
+    assert ending.event_time.ToDatetime() - beating.last_heartbeat_time.ToDatetime() >= LATER
 
 
 async def test_activity_that_never_heartbeats_is_retried(wire):

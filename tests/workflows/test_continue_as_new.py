@@ -1,10 +1,8 @@
 """A workflow that hands over to a fresh run of itself."""
 
-from datetime import timedelta
-
 from tests.harness import Server
 from tests.workflows.commands import activity, continue_as_new, timer
-from tests.workflows.wire import NEVER, Wire, attributes, decode, encode, memo, refused
+from tests.workflows.wire import LATER, NEVER, Wire, attributes, decode, encode, memo, refused
 
 
 async def test_next_run_starts_afresh_and_names_its_ancestors(wire):
@@ -74,9 +72,7 @@ async def test_signal_to_the_workflow_reaches_its_latest_run(wire):
 
 
 async def test_execution_timeout_spans_runs(wire):
-    first = await wire.start(
-        workflow_execution_timeout=timedelta(seconds=2), request_eager_execution=True
-    )
+    first = await wire.start(workflow_execution_timeout=LATER, request_eager_execution=True)
     await wire.respond(first.reply.eager_workflow_task, continue_as_new())
     second = await first.successor()
 

@@ -311,7 +311,8 @@ async def test_nondeterministic_release_stalls_a_run_until_it_is_rolled_back(
     client, queue, start, wire
 ):
     async with worker(client, queue):
-        handle = await start(Call.run, "hand_off")
+        # The SDK reports only the first failure, and lets later attempts time out.
+        handle = await start(Call.run, "hand_off", task_timeout=timedelta(seconds=1))
         await running_activity(handle)
     await complete_from_outside(client, handle, "approved")
 

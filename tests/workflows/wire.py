@@ -22,6 +22,8 @@ from tests.harness import eventually
 # A deadline that a test waits for, and one that it never reaches.
 SOON = timedelta(milliseconds=200)
 NEVER = timedelta(hours=1)
+# One that a test waits for, but must first get a few calls in ahead of, even on a busy machine.
+LATER = timedelta(seconds=3)
 CALL_TIMEOUT = timedelta(seconds=30)
 
 TASK = ["WorkflowTaskScheduled", "WorkflowTaskStarted", "WorkflowTaskCompleted"]
