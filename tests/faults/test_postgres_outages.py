@@ -22,12 +22,17 @@ UNAVAILABLE = {RPCStatusCode.UNAVAILABLE}
 class Link(Proxy):
     """The network between the server and PostgreSQL."""
 
-    commits_to_spoil = 0
-    commit_delay_s = 0
+    def __init__(self, target_port):
+        super().__init__(target_port)
+        self.commits_to_spoil = 0
+        self.commit_delay_s = 0
+        self._writing = {}
 
     async def intercept(self, data, client):
-        """Hang up on a COMMIT, which then reaches PostgreSQL all the same."""
-        if self.commits_to_spoil and b"COMMIT" in data:
+        """Hang up on the COMMIT of a write, which then reaches PostgreSQL all the same."""
+        if b"BEGIN" in data:  # Reads commit too, but only a write asks for durability.
+            self._writing[client] = b"synchronous_commit" in data
+        elif b"COMMIT\0" in data and self._writing.get(client) and self.commits_to_spoil:
             self.commits_to_spoil -= 1
             client.transport.abort()
             await asyncio.sleep(self.commit_delay_s)
