@@ -12,6 +12,7 @@ app = App(
     config=config.Env("PERDURE_", command=False),
 )
 app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs and CLI.")
+app.command("perdure.cli.worker:worker", name="worker", help="Run a module's workflows.")
 
 
 def main() -> None:

@@ -27,6 +27,7 @@ log = logging.getLogger("perdure.worker")
 
 HANDED_BACK = "perdure.WorkerShutdown"
 """The engine requeues a failure of this type at once, and does not count the attempt."""
+THREAD_NAME = "perdure-activity"
 UNWIND_S = 1.0
 REPORT_S = 5.0
 
@@ -71,7 +72,7 @@ class ActivityTasks:
         self._async = {
             name for name, each in activities.items() if inspect.iscoroutinefunction(each.function)
         }
-        self._threads = ThreadPoolExecutor(limit, thread_name_prefix="perdure-activity")
+        self._threads = ThreadPoolExecutor(limit, thread_name_prefix=THREAD_NAME)
 
     async def poll(self, pollers: Pollers, request: rpc.PollActivityTaskQueueRequest) -> None:
         while True:

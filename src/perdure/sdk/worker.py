@@ -31,6 +31,7 @@ log = logging.getLogger("perdure.worker")
 # commit that creates it. A workflow poller also sees its task through to the reply.
 EMBEDDED_POLLS, REMOTE_POLLS = 64, 16
 END_POLLS_S = 1.0
+STALL_TIMEOUT = timedelta(seconds=2)
 
 
 class WorkerOptions(TypedDict, total=False):
@@ -95,7 +96,7 @@ class Worker:
         self._max_activities = count("max_activities", options.get("max_activities", 100), least=1)
         self._max_cached = count("max_cached_runs", options.get("max_cached_runs", 1000), least=0)
         self._grace = duration("grace", options.get("grace", timedelta(seconds=10)), zero=True)
-        stall = options.get("stall_timeout", timedelta(seconds=2))
+        stall = options.get("stall_timeout", STALL_TIMEOUT)
         stall_s = None if stall is None else duration("stall_timeout", stall).total_seconds()
 
         self._connection = connection = client.connection
@@ -158,9 +159,13 @@ class Worker:
         try:
             await asyncio.shield(self._stopped)
         except asyncio.CancelledError:
-            self._activity_tasks.hurried = True  # Whoever cancelled wants no grace period.
+            self.hurry()
             await asyncio.shield(self._stopped)
             raise
+
+    def hurry(self) -> None:
+        """End the grace period now."""
+        self._activity_tasks.hurried = True
 
     async def _stop(self) -> None:
         loop = asyncio.get_running_loop()

@@ -59,3 +59,9 @@ def next_deadline(after: Instant) -> Plan[Instant | None]:
         "SELECT due_at FROM pending WHERE due_at > $1 ORDER BY due_at LIMIT 1", after
     )
     return rows[0][0] if rows else None
+
+
+def newest_ready() -> Plan[Instant | None]:
+    """When the latest of the tasks that wait in any queue became ready."""
+    rows = yield from fetch("SELECT max(ready_at) FROM pending WHERE queue IS NOT NULL")
+    return rows[0][0] or None

@@ -1,0 +1,156 @@
+"""`perdure worker`."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+import threading
+from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter, validators
+
+from perdure.cli import logs
+
+if TYPE_CHECKING:
+    from perdure.sdk.worker import WorkerOptions
+
+log = logging.getLogger("perdure.worker")
+
+
+def worker(
+    module: str,
+    /,
+    *more_modules: str,
+    queue: str,
+    db: str | None = None,
+    address: str | None = None,
+    namespace: str = "default",
+    api_key: str | None = None,
+    max_activities: Annotated[int, Parameter(validator=validators.Number(gt=0))] = 100,
+    max_cached_runs: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 1000,
+    build_id: str = "",
+    grace: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86_400))] = 10,
+    log_level: logs.Level = "info",
+    log_format: logs.Format = "auto",
+) -> None:
+    """Run the workflows and activities that a module holds, until SIGINT or SIGTERM.
+
+    Parameters
+    ----------
+    module
+        As in `shop.orders` or `shop/orders.py`, found from the current directory.
+    more_modules
+        Further modules.
+    queue
+        The queue to take work from.
+    db
+        A SQLite file or a postgresql:// URL. The default is perdure.db.
+    address
+        A server's HOST:PORT, or grpcs://HOST:PORT for TLS, instead of a database.
+    namespace
+        The namespace that the queue is in.
+    api_key
+        For a server that wants one.
+    max_activities
+        How many activities run at once.
+    max_cached_runs
+        How many runs stay in memory.
+    build_id
+        Recorded in history with each step that this worker takes.
+    grace
+        Seconds for running activities to finish at shutdown. A second signal cuts it short.
+    log_level
+        The least severe events to log.
+    log_format
+        With auto: text on a terminal, and JSON lines otherwise.
+    """
+    import uvloop
+
+    from perdure.sdk.errors import DefinitionError
+    from perdure.sdk.worker import catalogue
+
+    if db and address:
+        raise DefinitionError("give --db or --address, not both (check PERDURE_* variables too)")
+    if address and "://" not in address:
+        address = f"grpc://{address}"
+    logs.configure(log_level, log_format)
+    modules = [_load(name) for name in (module, *more_modules)]
+    if not any(catalogue(modules)):  # Before the database is created.
+        raise DefinitionError(f"{module} holds no @perdure.workflow or @perdure.activity")
+    options: WorkerOptions = {
+        "max_activities": max_activities,
+        "max_cached_runs": max_cached_runs,
+        "build_id": build_id,
+        "grace": timedelta(seconds=grace),
+    }
+    target = address or db or "perdure.db"
+    uvloop.run(_work(target, namespace, api_key, queue, modules, options))
+    _leave_stuck_threads()
+
+
+def _load(name: str) -> ModuleType:
+    from perdure.sdk.errors import DefinitionError
+
+    root, dotted = Path.cwd(), name
+    if name.endswith(".py") or os.sep in name:
+        path = Path(os.path.abspath(name.removesuffix(".py")))
+        root = root if path.is_relative_to(root) else path.parent
+        dotted = ".".join(path.relative_to(root).parts)
+        sys.path.append(str(path.parent))  # For its neighbours, as `python FILE` would.
+    sys.path.insert(0, str(root))
+    if not all(dotted.split(".")):
+        raise DefinitionError(f"{name!r} is not the name of a module")
+    try:
+        return importlib.import_module(dotted)
+    except ModuleNotFoundError as error:
+        if not f"{dotted}.".startswith(f"{error.name}."):
+            raise  # The module is there, and one of its own imports is not.
+        raise DefinitionError(f"there is no module {name!r} in {root}, or installed") from None
+
+
+async def _work(
+    target: str,
+    namespace: str,
+    api_key: str | None,
+    queue: str,
+    modules: list[ModuleType],
+    options: "WorkerOptions",
+) -> None:
+    import asyncio
+
+    from perdure.sdk.client import connect
+    from perdure.sdk.worker import Worker
+
+    async with connect(target, namespace=namespace, api_key=api_key) as client:
+        running = Worker(client, queue, modules, **options)
+        stop = asyncio.Event()
+
+        def on_signal() -> None:
+            if stop.is_set():
+                running.hurry()
+            stop.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        async with running:
+            found = {"workflows": list(running.workflows), "activities": list(running.activities)}
+            log.info("working", extra={"queue": queue, **found})
+            await stop.wait()
+            log.info("stopping")
+    log.info("stopped")
+
+
+def _leave_stuck_threads() -> None:
+    """Python would wait for ever for a thread whose activity has been handed to another worker."""
+    from perdure.sdk.activity_tasks import THREAD_NAME
+
+    for thread in threading.enumerate():
+        if thread.name.startswith(THREAD_NAME):
+            thread.join(0.5)
+            if thread.is_alive():
+                sys.stdout.flush()
+                os._exit(0)
