@@ -6,6 +6,9 @@ from google.protobuf.message import Message
 
 Reply = TypeVar("Reply", bound=Message)
 
+# The failure type with which a stopping worker returns an activity. It costs no attempt.
+HANDED_BACK = "perdure.WorkerShutdown"
+
 
 class Service(Protocol):
     """Answers the requests of Temporal's workflow and operator services."""

@@ -13,6 +13,7 @@ from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound
+from perdure.api.service import HANDED_BACK
 from perdure.core import fields, limits, retries, tokens, workflow_tasks
 from perdure.core.records import Activity, Run
 from perdure.core.time import Instant, put
@@ -141,6 +142,9 @@ def fail(
     if last_heartbeat is not None and last_heartbeat.ByteSize() <= limits.PAYLOAD_BYTES:
         activity.heartbeat = last_heartbeat.SerializeToString()
         activity.heartbeat_at = workflow.now
+    if failure.application_failure_info.type == HANDED_BACK:
+        release(workflow, activity)
+        return
     if failure.ByteSize() > limits.PAYLOAD_BYTES:
         failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")
     state = _retry(workflow, activity, failure)
@@ -175,7 +179,7 @@ def cancel(workflow: Workflow, activity: Activity, details: Payloads, identity: 
 
 
 def release(workflow: Workflow, activity: Activity) -> None:
-    """Take back an attempt that never reached its worker, without spending it."""
+    """Take back an attempt that no worker will finish, without spending it."""
     if activity.cancel_requested_id:
         cancel(workflow, activity, Payloads(), "")
     else:
@@ -272,11 +276,12 @@ def _set_deadline(activity: Activity) -> None:
 def _next_timeout(activity: Activity) -> tuple[Instant, TimeoutType.ValueType]:
     deadline, timeout = activity.expires_at, enums.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE
     if activity.started_at:
-        ends_at = activity.started_at + activity.start_to_close
+        ends_at = activity.started_at + activity.start_to_close + limits.LEASE_ALLOWANCE
         if not deadline or ends_at < deadline:
             deadline, timeout = ends_at, enums.TIMEOUT_TYPE_START_TO_CLOSE
         if activity.heartbeat_timeout:
-            silent_at = max(activity.started_at, activity.heartbeat_at) + activity.heartbeat_timeout
+            heard_at = max(activity.started_at, activity.heartbeat_at)
+            silent_at = heard_at + activity.heartbeat_timeout + limits.LEASE_ALLOWANCE
             if silent_at < deadline:
                 deadline, timeout = silent_at, enums.TIMEOUT_TYPE_HEARTBEAT
     elif activity.schedule_to_start:

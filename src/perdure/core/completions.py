@@ -122,11 +122,10 @@ def complete(
         reply.reset_history_event_id = run.seen_event_id
     else:
         _record_completed(workflow, task, request)
-    if sticky_queue != run.sticky_queue:
-        timeout = nanos(sticky.schedule_to_start_timeout)
-        run.sticky_queue = sticky_queue
-        run.sticky_timeout = timeout if timeout > 0 else DEFAULT_STICKY_TIMEOUT
-        workflow.touch_run()
+    timeout = nanos(sticky.schedule_to_start_timeout)
+    run.sticky_queue = sticky_queue
+    run.sticky_timeout = timeout if timeout > 0 else DEFAULT_STICKY_TIMEOUT
+    workflow.touch_run()
     completion.buffered = workflow.take_buffer()
     workflow.remove(task)
     if workflow.all(Query):
@@ -230,7 +229,7 @@ def _record_completed(
     completed.started_event_id = task.started_id
     completed.identity = request.identity
     if checksum := request.binary_checksum:
-        completed.binary_checksum = checksum
+        completed.binary_checksum = completed.worker_version.build_id = checksum
     fields.copy_fields(request, completed, "sdk_metadata", "metering_metadata")
     if request.HasField("worker_version_stamp"):
         completed.worker_version.CopyFrom(request.worker_version_stamp)

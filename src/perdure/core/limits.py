@@ -1,6 +1,6 @@
 """Every limit on what a caller may send or a run may hold. docs/limits.md states them."""
 
-from perdure.core.time import SECOND
+from perdure.core.time import MILLISECOND, SECOND
 
 MIB = 1024 * 1024
 
@@ -18,3 +18,6 @@ PENDING_QUERIES = 2000
 
 DEFAULT_TASK_TIMEOUT = 10 * SECOND
 LONGEST_TASK_TIMEOUT = 120 * SECOND
+# A lease runs from its decision, but the worker's time begins after the commit and the network,
+# and its answer must travel back. A timeout should not be charged for those.
+LEASE_ALLOWANCE = 250 * MILLISECOND

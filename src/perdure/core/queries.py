@@ -18,8 +18,6 @@ from perdure.core.time import SECOND, Nanos, tightest
 from perdure.core.workflow import WAIT, Wait, Workflow
 
 ANSWER_KEPT = 10 * SECOND
-# From this many failed workflow tasks on, callers are told rather than kept waiting.
-FAILURES_TO_REFUSE = 2
 
 
 def ask(
@@ -36,7 +34,7 @@ def ask(
     if not run.closed_at:
         if any(d.due_at > workflow.now + patience for d in workflow.all(FirstTaskDelay).values()):
             raise not_ready("Workflow task is not scheduled yet.")
-        if run.task_failures >= FAILURES_TO_REFUSE:
+        if workflow_tasks.is_failing(workflow):
             raise not_ready("Unable to query workflow due to Workflow Task in failed state.")
     if len(workflow.all(Query)) >= limits.PENDING_QUERIES:
         raise ResourceExhausted(f"{limits.PENDING_QUERIES} queries are waiting for this workflow")

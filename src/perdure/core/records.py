@@ -105,6 +105,7 @@ class QueueKind(IntEnum):
     WORKFLOW = 1
     ACTIVITY = 2
     STICKY = 3
+    NEXUS = 4
 
 
 class Queue(NamedTuple):

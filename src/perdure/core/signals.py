@@ -21,9 +21,11 @@ from perdure.core.workflow import WAIT, Wait, Workflow
 def signal(workflow: Workflow, request: SignalWorkflowExecutionRequest) -> Wait | None:
     event = draft(request, request.input)
     key = receipt_key(request.request_id)
-    if request.request_id and workflow.receipt(key):
+    run = workflow.find_run(request.workflow_execution.run_id)
+    receipt = workflow.receipt(key) if request.request_id else None
+    if receipt and receipt.first_run_id == run.first_run_id:
         return None
-    run = workflow.open_run(request.workflow_execution.run_id)
+    workflow.open_run(run.run_id)
     if must_wait(workflow):
         return WAIT
     history.check_room(workflow)

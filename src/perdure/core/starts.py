@@ -92,7 +92,7 @@ def update_with_start(
 ) -> StartWorkflowExecutionResponse | Blame:
     """Start the workflow unless it runs, and send it the update: both, or neither."""
     update_id, run = update.request.meta.update_id, workflow.current
-    if run and (updates.is_known(workflow, run, update_id) or updates.is_open(workflow, update_id)):
+    if run and updates.was_taken(workflow, update_id):
         reply = _reply(
             run, started=bool(request.request_id) and request.request_id == run.request_id
         )

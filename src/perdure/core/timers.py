@@ -16,8 +16,6 @@ def plan_start(completion: Completion, command: Command) -> Apply:
     attributes = command.start_timer_command_attributes
     timer_id = check_name("timer_id", attributes.timer_id)
     delay = check_span("start_to_fire_timeout", attributes.start_to_fire_timeout)
-    if not delay:
-        raise InvalidArgument("start_to_fire_timeout is not set")
     if completion.will_exist(Timer, timer_id):
         raise BadCommand(
             enums.WORKFLOW_TASK_FAILED_CAUSE_START_TIMER_DUPLICATE_ID,

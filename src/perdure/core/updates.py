@@ -43,14 +43,12 @@ def check(request: UpdateWorkflowExecutionRequest) -> None:
         raise InvalidArgument("an update must wait for the stage ACCEPTED or COMPLETED")
 
 
-def is_known(workflow: Workflow, run: Run, update_id: str) -> bool:
-    """Whether the run's chain has finished with this update."""
-    return workflow.receipt(_receipt_key(run, update_id)) is not None
-
-
-def is_open(workflow: Workflow, update_id: str) -> bool:
-    update = workflow.all(Update).get(update_id)
-    return update is not None and update.rejection is None
+def was_taken(workflow: Workflow, update_id: str) -> bool:
+    """Whether the current chain has the update in hand, or its code has answered it."""
+    if update := workflow.all(Update).get(update_id):
+        return update.rejection is None
+    receipt = workflow.receipt(_receipt_key(workflow.run, update_id))
+    return receipt is not None and not receipt.refused
 
 
 def admit(workflow: Workflow, request: UpdateWorkflowExecutionRequest) -> str:
@@ -59,13 +57,13 @@ def admit(workflow: Workflow, request: UpdateWorkflowExecutionRequest) -> str:
     run = workflow.find_run(run_id)
     if request.first_execution_run_id not in ("", run.first_run_id):
         raise NotFound("workflow execution not found")
-    if is_known(workflow, run, update_id):
+    if workflow.receipt(_receipt_key(run, update_id)):
         return run.run_id
     workflow.open_run(run_id)
     update = workflow.all(Update).get(update_id)
     if update and update.accepted_id:
         return run.run_id
-    if run.task_failures >= queries.FAILURES_TO_REFUSE:
+    if workflow_tasks.is_failing(workflow):
         raise queries.not_ready(
             "Unable to perform workflow execution update due to Workflow Task in failed state."
         )
@@ -186,7 +184,7 @@ def end_with_run(workflow: Workflow, *, continues: bool) -> None:
                 "Workflow Update failed because the Workflow completed"
                 " before the Update completed.",
             )
-            _finish(workflow, update, Outcome(failure=failure))
+            _finish(workflow, update, Outcome(failure=failure), cut_short=True)
         elif update.rejection is None and (update.pinned or not continues):
             workflow.remove(update)
 
@@ -225,10 +223,12 @@ def _complete(workflow: Workflow, update: Update, response: Response) -> None:
     _finish(workflow, update, response.outcome)
 
 
-def _finish(workflow: Workflow, update: Update, outcome: Outcome) -> None:
+def _finish(
+    workflow: Workflow, update: Update, outcome: Outcome, *, cut_short: bool = False
+) -> None:
     run = workflow.run
     workflow.remove(update)
-    receipt = Receipt(run.run_id, outcome=outcome.SerializeToString())
+    receipt = Receipt(run.run_id, refused=cut_short, outcome=outcome.SerializeToString())
     workflow.give_receipt(_receipt_key(run, update.name), receipt)
 
 

@@ -53,6 +53,11 @@ def schedule(
     return task
 
 
+def is_failing(workflow: Workflow) -> bool:
+    """Whether callers that need the workflow's code should be told, rather than kept waiting."""
+    return workflow.task is not None and workflow.task.attempt >= 3
+
+
 def priority_of(run: Run) -> int:
     key = Priority.FromString(run.priority).priority_key if run.priority else 0
     return key or DEFAULT_PRIORITY
@@ -78,7 +83,7 @@ def start(workflow: Workflow, task: WorkflowTask, identity: str, lease: int) -> 
         _describe_started(started, workflow, task, identity)
     task.started_id = started.event_id
     task.started_at = workflow.now
-    task.due_at = workflow.now + run.task_timeout
+    task.due_at = workflow.now + run.task_timeout + limits.LEASE_ALLOWANCE
     task.ready_at = 0
     task.lease = lease
     workflow.touch(task)

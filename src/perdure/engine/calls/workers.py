@@ -15,7 +15,11 @@ from perdure.engine.calls.registry import open_token, serves, workflow_id_of
 from perdure.engine.matching import Poller
 from perdure.engine.node import Caller, Node
 
-Poll = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+Poll = (
+    api.PollWorkflowTaskQueueRequest
+    | api.PollActivityTaskQueueRequest
+    | api.PollNexusTaskQueueRequest
+)
 
 
 @serves
@@ -35,6 +39,15 @@ async def poll_activity_task_queue(
         raise Unimplemented("Perdure does not support task_queue_metadata.max_tasks_per_second")
     task = await _poll(node, request, caller, QueueKind.ACTIVITY)
     return task or api.PollActivityTaskQueueResponse()
+
+
+@serves
+async def poll_nexus_task_queue(
+    node: Node, request: api.PollNexusTaskQueueRequest, caller: Caller
+) -> api.PollNexusTaskQueueResponse:
+    """No endpoint can exist, so no task comes. Refusing would stop the worker's other work too."""
+    await _poll(node, request, caller, QueueKind.NEXUS)
+    return api.PollNexusTaskQueueResponse()
 
 
 async def _poll(node: Node, request: Poll, caller: Caller, kind: QueueKind) -> TaskReply | None:
