@@ -25,7 +25,7 @@ def main() -> None:
 
     # Unwind as for Ctrl-C, so that no server is left running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    modules = [SUITES[name].__name__ for name in plans]
+    modules = ["perdure.engine", *(SUITES[name].__name__ for name in plans)]
     if "embedded" in plans:
         modules += [embedded.SYSTEMS[s].driver.partition(":")[0] for s in plans["embedded"].systems]
     processes.preload(modules)
