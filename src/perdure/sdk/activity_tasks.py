@@ -15,6 +15,7 @@ from temporalio.api.failure.v1 import Failure as FailureMessage
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import InvalidArgument, NotFound, ServiceError
+from perdure.api.service import HANDED_BACK
 from perdure.sdk.attempts import Attempt, current_attempt
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Activity
@@ -25,8 +26,6 @@ from perdure.sdk.polling import Pollers, wait_while
 
 log = logging.getLogger("perdure.worker")
 
-HANDED_BACK = "perdure.WorkerShutdown"
-"""The engine requeues a failure of this type at once, and does not count the attempt."""
 THREAD_NAME = "perdure-activity"
 UNWIND_S = 1.0
 REPORT_S = 5.0

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -36,12 +37,25 @@ def _encode_other(value: Any) -> msgspec.Raw:
 
 
 def _decode_other(annotation: Any, value: object) -> object:
+    if annotation is object:
+        return value
     if not _is_model(annotation):
         raise TypeError(f"{annotation!r} has no JSON form; use a dataclass or a model")
     return annotation.model_validate_json(msgspec.json.encode(value))
 
 
 _encode_json = msgspec.json.Encoder(enc_hook=_encode_other).encode
+
+_encode_finite = json.JSONEncoder(allow_nan=False, skipkeys=True).encode
+
+
+def _refuse_nan(value: object) -> None:
+    """msgspec writes NaN and the infinities as null, which would come back as None."""
+
+    def fields(other: Any) -> object:
+        return dict(other) if _is_model(type(other)) else None
+
+    _encode_finite(msgspec.to_builtins(value, enc_hook=fields))
 
 
 class Converter:
@@ -59,7 +73,9 @@ class Converter:
             import pydantic  # Only Pydantic can tell the members of a union of models apart.
 
             adapter = pydantic.TypeAdapter(annotation)
-            self._encode = functools.partial(adapter.dump_json, by_alias=True, round_trip=True)
+            self._encode = functools.partial(
+                adapter.dump_json, by_alias=True, round_trip=True, warnings="error"
+            )
             self._decode = adapter.validate_json
 
     def write(self, value: object, into: Payloads, what: str) -> None:
@@ -74,6 +90,8 @@ class Converter:
             else:
                 header, data = _JSON_HEADER, self._encode(value)
                 self._decode(data)
+                if b"null" in data:
+                    _refuse_nan(value)
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise ConversionError(f"{what} cannot be stored: {error}") from None
         if len(data) + len(header) > MAX_PAYLOAD_BYTES:

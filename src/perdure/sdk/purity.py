@@ -11,9 +11,12 @@ import os
 import random
 import secrets
 import sys
+import threading
 import time
 import uuid
+import zoneinfo
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, datetime
 from inspect import unwrap
@@ -53,6 +56,7 @@ _INSTEAD: dict[object, str] = {
         "an activity": (
             *(os.urandom, secrets.token_bytes, secrets.token_hex, secrets.token_urlsafe),
             *(secrets.choice, secrets.randbelow, secrets.randbits),
+            *(threading.Thread, threading.Timer, ThreadPoolExecutor),  # Unannounced in 3.11.
         ),
     }.items()
     for function in functions
@@ -67,6 +71,8 @@ def refuse_io_in_workflows() -> None:
 
 def _audit(event: str, args: tuple[object, ...]) -> None:
     if event not in _IO_EVENTS or not isinstance(asyncio._get_running_loop(), WorkflowLoop):
+        return
+    if event == "open" and str(args[0]).startswith(zoneinfo.TZPATH):
         return
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not WorkflowLoop.execute.__code__:
@@ -86,7 +92,7 @@ def refuse_clocks_and_chance(workflow: Callable[..., object]) -> None:
     for function in functions:
         for value, name, line in _mentions(function, function.__code__):
             # `type(...)`, because `isinstance` would wake the lazy proxies of web frameworks.
-            if type(value) not in (FunctionType, BuiltinFunctionType, MethodType):
+            if type(value) not in (FunctionType, BuiltinFunctionType, MethodType, type):
                 continue
             if value in _INSTEAD:
                 raise DefinitionError(

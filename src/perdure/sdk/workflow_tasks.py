@@ -71,6 +71,7 @@ class WorkflowTasks:
         self.in_hand: dict[str, list[Task]] = {}
         """The runs that have a task in progress, each with the tasks that wait behind it."""
         self._plain = Completion(namespace=connection.namespace, identity=connection.identity)
+        self._plain.capabilities.discard_speculative_workflow_task_with_events = True
         if build_id:
             self._plain.worker_version_stamp.build_id = build_id
         self._sticky = Completion(return_new_workflow_task=True)

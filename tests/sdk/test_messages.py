@@ -1,0 +1,186 @@
+import asyncio
+from dataclasses import dataclass
+from decimal import Decimal
+
+import pytest
+
+import perdure
+from tests.sdk.conftest import HOUR, MOMENT, events, reaches
+
+
+@dataclass
+class Item:
+    name: str
+    price: Decimal
+
+
+add = perdure.Update[Item, Decimal]("add")
+contents = perdure.Query[list[Item]]("contents")
+price_of = perdure.Query[str, Decimal]("price_of")
+close = perdure.Signal[None]("close")
+number = perdure.Signal[int]("number")
+LAMP = Item("lamp", Decimal("49.90"))
+
+
+@perdure.activity
+async def check_stock(name: str) -> bool:
+    return name != "unicorn"
+
+
+@perdure.workflow
+async def cart() -> int:
+    items: list[Item] = []
+
+    def validate(item: Item) -> None:
+        if item.price <= 0:
+            raise ValueError("the price must be positive")
+
+    async def add_item(item: Item) -> Decimal:
+        if not await check_stock(item.name):
+            raise LookupError(f"no {item.name} in stock")
+        items.append(item)
+        return sum((each.price for each in items), Decimal())
+
+    perdure.on_update(add, add_item, validator=validate)
+    perdure.on_query(contents, lambda: items)
+    perdure.on_query(price_of, lambda name: {each.name: each.price for each in items}[name])
+    await perdure.wait_for_signal(close)
+    await perdure.handlers_finished()
+    return len(items)
+
+
+async def test_signals_wait_in_order_and_ill_typed_ones_are_passed_over(app):
+    @perdure.workflow
+    async def collect() -> list[int | None]:
+        await asyncio.sleep(0.01)
+        taken = [await perdure.wait_for_signal(number) for _ in range(2)]
+        taken.append(await perdure.wait_for_signal("number", int, timeout=HOUR))
+        return [*taken, await perdure.wait_for_signal(number, timeout=MOMENT)]
+
+    run = await app.start(collect)
+    await run.signal(number, 1)
+    await run.signal("number", "two")
+    await run.signal("number", 2)
+    await app.work(collect)
+    await reaches(run, "timer_started", 2)
+    await run.signal(number, 3)
+    assert await run.result() == [1, 2, 3, None]
+
+
+async def test_signal_handlers_get_earlier_signals_too(app):
+    @perdure.workflow
+    async def total() -> int:
+        seen = []
+
+        async def on_item(item: Item) -> None:
+            await check_stock(item.name)
+            seen.append(int(item.price))
+
+        await asyncio.sleep(0.01)
+        perdure.on_signal("item", on_item)
+        perdure.on_signal(number, seen.append)
+        assert not await perdure.wait_until(lambda: False, timeout=MOMENT)
+        assert await perdure.wait_until(lambda: len(seen) == 2, timeout=HOUR)
+        return sum(seen)
+
+    run = await app.client.signal_with_start(
+        total, id=app.queue, queue=app.queue, signal="item", value=LAMP
+    )
+    await app.work(total, check_stock)
+    await app.client.signal_with_start(total, id=run.id, queue=app.queue, signal=number, value=1)
+    assert await run.result() == 50
+
+
+async def test_updates_and_queries_are_typed_and_queries_outlive_the_run(app):
+    await app.work(cart, check_stock)
+    run = await app.start(cart)
+    assert await run.query(contents) == []
+    assert await run.update(add, LAMP) == Decimal("49.90")
+    assert await run.update(add, LAMP, id="once") == Decimal("99.80")
+    assert await run.update(add, LAMP, id="once") == Decimal("99.80")
+    assert await run.query(price_of, "lamp") == Decimal("49.90")
+    await run.signal(close)
+    assert await run.result() == 2
+    assert await run.query(contents) == [LAMP, LAMP]
+    assert await run.query("price_of", "lamp") == "49.90"
+
+
+async def test_a_rejected_update_leaves_no_history_and_a_failed_one_spares_the_run(app):
+    await app.work(cart, check_stock)
+    run = await app.start(cart)
+    await run.update(add, LAMP)
+    before = await events(run)
+    for update, argument, complaint in [
+        (add, Item("gift", Decimal(0)), "ValueError: the price must be positive"),
+        ("add", 17, "Expected `object`, got `int`"),
+        ("remove", LAMP, "no handler for update 'remove'; it has 'add'"),
+    ]:
+        with pytest.raises(perdure.UpdateFailed, match=complaint):
+            await run.update(update, argument)
+    assert await events(run) == before
+    with pytest.raises(perdure.UpdateFailed, match="LookupError: no unicorn in stock"):
+        await run.update(add, Item("unicorn", Decimal(1)))
+    await run.signal(close)
+    assert await run.result() == 1
+
+
+async def test_many_updates_and_queries_at_once(app):
+    await app.work(cart, check_stock)
+    run = await app.start(cart)
+    pen = Item("pen", Decimal(1))
+    calls = [call for _ in range(8) for call in (run.update(add, pen), run.query(contents))]
+    answers = await asyncio.gather(*calls)
+    assert sorted(answers[::2]) == list(range(1, 9))
+    assert await run.query(contents) == [pen] * 8
+
+
+async def test_a_query_can_fail_but_cannot_change_the_run(app):
+    @perdure.workflow
+    async def nosy() -> str:
+        perdure.on_query("broken", lambda: 1 / 0)
+        perdure.on_query("greedy", lambda: perdure.uuid())
+        return await perdure.wait_for_signal("end", str)
+
+    await app.work(nosy)
+    run = await app.start(nosy)
+    for query, complaint in [
+        ("broken", "ZeroDivisionError"),
+        ("greedy", "may only read"),
+        ("absent", "it has 'broken', 'greedy'"),
+    ]:
+        with pytest.raises(perdure.QueryFailed, match=complaint):
+            await run.query(query)
+    await run.signal("end", "fine")
+    assert await run.result() == "fine"
+
+
+async def test_an_exception_in_a_signal_handler_fails_the_workflow(local):
+    @perdure.workflow
+    async def fragile() -> None:
+        perdure.on_signal(number, lambda value: 1 / value)
+        await asyncio.Event().wait()
+
+    await local.work(fragile)
+    run = await local.start(fragile)
+    await run.signal(number, 0)
+    with pytest.raises(perdure.WorkflowFailed, match="ZeroDivisionError"):
+        await run.result()
+
+
+async def test_continue_as_new_carries_unread_signals_along(app):
+    @perdure.workflow
+    async def one_per_run(seen: list[int]) -> list[int]:
+        seen.append(await perdure.wait_for_signal(number))
+        if len(seen) < 5:
+            perdure.continue_as_new(one_per_run, seen)
+        return seen
+
+    run = await app.start(one_per_run, [])
+    for value in range(3):
+        await run.signal(number, value)
+    await app.work(one_per_run)
+    for value in range(3, 5):
+        await run.signal(number, value)
+    assert await run.result() == [0, 1, 2, 3, 4]
+    first = await app.client.handle(run.id, run_id=run.run_id).describe()
+    assert (first.status, (await run.describe()).status) == ("continued_as_new", "completed")

@@ -1,0 +1,124 @@
+import enum
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import Any, Literal
+from uuid import UUID
+
+import pydantic
+import pytest
+from temporalio.api.common.v1 import Payloads
+from temporalio.converter import DataConverter
+
+import perdure
+from perdure.sdk.payloads import converter_for
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Card(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True)
+    kind: Literal["card"] = "card"
+    expires: date = pydantic.Field(alias="expiresOn")
+
+
+class Cash(pydantic.BaseModel):
+    kind: Literal["cash"] = "cash"
+    amount: Decimal
+
+
+@dataclass
+class Order:
+    id: UUID
+    placed: datetime
+    total: Decimal
+    scan: bytes
+    lines: "dict[int, list[Colour]]"
+    card: Card | None = None
+
+
+CARD = Card(expiresOn=date(2031, 5, 1))
+ORDER = Order(
+    UUID(int=7),
+    datetime(2030, 1, 2, 3, 4, 5, 6, UTC),
+    Decimal("0.10"),
+    b"\x00\xff",
+    {1: [Colour.RED]},
+    CARD,
+)
+
+
+def written(annotation, value):
+    converter_for(annotation).write(value, payloads := Payloads(), "the value")
+    return payloads
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Order, ORDER),
+        (Card, CARD),
+        (list[Card | Cash], [CARD, Cash(amount=Decimal("1.50"))]),
+        (bytes, b"\x00\xff"),
+        (bytes | None, b""),
+        (bytes | None, None),
+        (Any, b"raw"),
+        (datetime, datetime(2030, 1, 1)),
+        (timedelta, timedelta(days=3, microseconds=1)),
+        (Decimal, Decimal("12345678901234567890.1230")),
+        (tuple[int, str], (1, "a")),
+        (set[UUID], {UUID(int=1)}),
+        (int, 2**80),
+        (str, "nul \0 and 🧨"),
+        (None, None),
+    ],
+    ids=lambda each: type(each).__name__,
+)
+def test_a_value_comes_back_as_it_went(annotation, value):
+    read = converter_for(annotation).read(written(annotation, value), "the value")
+    assert (read, type(read), repr(read)) == (value, type(value), repr(value))
+
+
+@pytest.mark.parametrize("value", [None, b"\x00\xff", "text", 1.5, {"a": [1, None]}])
+def test_temporals_converter_reads_and_writes_the_same(value):
+    theirs = DataConverter.default.payload_converter
+    assert theirs.from_payloads(written(Any, value).payloads) == [value]
+    assert converter_for(Any).read(Payloads(payloads=theirs.to_payloads([value])), "") == value
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (int, None),
+        (str, b"bytes"),
+        (float, float("nan")),
+        (float | None, float("inf")),
+        (dict[str, Any], {"scores": [float("nan")]}),
+        (Any, object()),
+        (str, "\ud800"),
+        (Card, {"expiresOn": "soon"}),
+        (Card | Cash, "neither"),
+    ],
+    ids=range(9),
+)
+def test_a_value_that_would_not_come_back_is_refused(annotation, value):
+    with pytest.raises(perdure.ConversionError, match="the value cannot be stored"):
+        written(annotation, value)
+
+
+async def test_rich_values_pass_through_a_workflow_and_an_activity(app):
+    @perdure.activity
+    def stamp(order: Order, scan: bytes) -> Order:
+        assert order == ORDER
+        order.scan = scan
+        return order
+
+    @perdure.workflow
+    async def process(order: Order) -> tuple[Order, Decimal]:
+        return await stamp(order, b"\xfe"), order.total * 3
+
+    await app.work(process, stamp)
+    order, total = await app.run(process, ORDER)
+    assert (order.scan, order.card, total) == (b"\xfe", CARD, Decimal("0.30"))

@@ -1,0 +1,186 @@
+"""Workflow code that reaches for the outside world."""
+
+import asyncio
+import datetime
+import random
+import socket
+import subprocess
+import sys
+import threading
+import time
+from uuid import uuid4
+from zoneinfo import ZoneInfo
+
+import pytest
+
+import perdure
+from tests.harness import free_port
+from tests.sdk.conftest import events, problem_of, reaches
+
+
+async def write_a_file(path):
+    path.write_text("written")
+
+
+async def connect(path):
+    with socket.socket() as client:
+        client.connect(("127.0.0.1", free_port()))
+
+
+async def connect_async(path):
+    await asyncio.open_connection("127.0.0.1", 1)
+
+
+async def spawn(path):
+    subprocess.run(["touch", path])
+
+
+async def use_a_pool(path):
+    await asyncio.to_thread(path.touch)
+
+
+async def use_a_thread(path):
+    threading.Thread(target=path.touch).start()
+
+
+@pytest.mark.parametrize("misdeed", [write_a_file, connect, connect_async, spawn, use_a_pool])
+async def test_io_fails_at_once_and_says_to_use_an_activity(local, tmp_path, misdeed):
+    @perdure.workflow
+    async def impure() -> None:
+        await misdeed(tmp_path / "trace")
+
+    await local.work(impure)
+    with pytest.raises(perdure.WorkflowFailed, match=r"NotDurable.*move that to an activity"):
+        await local.run(impure)
+    assert not (tmp_path / "trace").exists()
+
+
+async def test_the_applications_own_futures_and_clients_are_out_of_reach(local):
+    future = asyncio.get_running_loop().create_future()
+
+    @perdure.workflow
+    async def meddle(with_client: bool) -> None:
+        await (local.start(meddle, False) if with_client else future)
+
+    await local.work(meddle)
+    for with_client in (True, False):
+        with pytest.raises(perdure.WorkflowFailed, match=r"NotDurable.*move that to an activity"):
+            await local.run(meddle, with_client)
+
+
+async def test_nothing_outside_can_wake_a_workflow(local):
+    shared = asyncio.Event()
+
+    @perdure.workflow
+    async def listener() -> None:
+        await shared.wait()
+
+    await local.work(listener)
+    await reaches(await local.start(listener), "workflow_task_completed")
+    with pytest.raises(perdure.NotDurable, match="send it a signal"):
+        shared.set()
+
+
+async def test_imports_and_time_zones_may_read_their_files(local, tmp_path, monkeypatch):
+    (tmp_path / "late_module.py").write_text("ANSWER = 42")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "late_module", raising=False)
+
+    @perdure.workflow
+    async def worldly() -> str:
+        import late_module
+
+        return (
+            f"{late_module.ANSWER} {perdure.now().astimezone(ZoneInfo.no_cache('Asia/Tokyo')):%z}"
+        )
+
+    await local.work(worldly)
+    assert await local.run(worldly) == "42 +0900"
+
+
+def stamp():
+    return datetime.datetime.now(datetime.UTC)
+
+
+async def through_a_helper():
+    return stamp()
+
+
+async def in_a_comprehension():
+    return [uuid4() for _ in range(2)]
+
+
+async def by_chance():
+    return random.choice("ab")
+
+
+async def blocking():
+    time.sleep(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (through_a_helper, r"uses datetime.datetime.now, .* use perdure.now\(\)"),
+        (in_a_comprehension, r"uses uuid4, .* use perdure.uuid\(\)"),
+        (by_chance, r"uses random.choice, .* use perdure.random\(\)"),
+        (blocking, r"uses time.sleep, .* use await asyncio.sleep\(\)"),
+        (use_a_thread, "uses threading.Thread, .* use an activity"),
+    ],
+    ids=["clock", "uuid", "random", "sleep", "thread"],
+)
+async def test_clocks_and_chance_are_refused_before_the_worker_starts(local, function, complaint):
+    with pytest.raises(perdure.DefinitionError, match=r"test_purity.py:\d+: .*" + complaint):
+        await local.work(perdure.workflow(function))
+
+
+async def spin():
+    while True:
+        pass
+
+
+async def spin_politely():
+    while True:
+        await asyncio.sleep(0)
+
+
+async def spin_in_a_task():
+    await asyncio.gather(spin(), return_exceptions=True)
+
+
+async def spin_when_evicted():
+    async def stubborn():
+        while True:
+            try:
+                await asyncio.Event().wait()
+            except asyncio.CancelledError:
+                continue
+
+    await asyncio.gather(stubborn(), spin())
+
+
+@pytest.mark.parametrize("code", [spin, spin_politely, spin_in_a_task, spin_when_evicted])
+async def test_code_that_never_yields_is_reported_and_the_worker_goes_on(local, code):
+    @perdure.workflow
+    async def endless() -> None:
+        await code()
+
+    @perdure.workflow
+    async def innocent() -> str:
+        return "fine"
+
+    await local.work(endless, innocent, stall_timeout=datetime.timedelta(seconds=0.2))
+    run = await local.start(endless)
+    assert "ran for 0.2 s without awaiting a step" in await problem_of(run)
+    assert await local.run(innocent) == "fine"
+    assert "workflow_task_completed" not in await events(run)
+
+
+async def test_nothing_runs_without_durability_by_mistake():
+    @perdure.workflow
+    async def durable() -> None: ...
+
+    with pytest.raises(perdure.DefinitionError, match=r"client.start\(durable"):
+        durable()
+    with pytest.raises(perdure.DefinitionError, match="only in workflow code"):
+        perdure.now()

@@ -1,0 +1,104 @@
+"""`perdure worker`, as a process."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+import perdure
+from tests.harness import eventually
+
+MODULE = """
+import pathlib, time
+from datetime import timedelta
+import perdure
+
+@perdure.activity(heartbeat_timeout=timedelta(seconds=2))
+def hold() -> int:
+    pathlib.Path("started").touch()
+    while not pathlib.Path("released").exists():
+        time.sleep(0.01)
+    return perdure.activity_info().attempt
+
+@perdure.workflow
+async def job() -> int:
+    return await hold()
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "shop").mkdir()
+    (tmp_path / "shop" / "jobs.py").write_text(MODULE)
+    (tmp_path / "empty.py").touch()
+    return tmp_path
+
+
+@contextmanager
+def worker(project, *arguments, **variables):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PERDURE_")}
+    # -P, because the installed command does not have the current directory on its path either.
+    command = [sys.executable, "-P", "-m", "perdure", "worker", *arguments]
+    with subprocess.Popen(
+        command, cwd=project, env=environment | variables, stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+async def until_logged(process, event):
+    while f'"{event}"' not in (line := await asyncio.to_thread(process.stderr.readline)):
+        assert line, f"the worker ended before it logged {event}"
+
+
+async def test_sigterm_lets_a_running_activity_finish(project, sqlite_server, queue):
+    address = sqlite_server.address
+    async with perdure.connect(f"grpc://{address}") as client:
+        run = await client.start("job", queue=queue)
+        with worker(project, "shop.jobs", "--queue", queue, "--address", address) as process:
+            await eventually((project / "started").exists, 60)
+            process.terminate()
+            await until_logged(process, "stopping")
+            (project / "released").touch()
+            assert await asyncio.to_thread(process.wait) == 0
+        about = await run.describe()
+        assert (about.status, about.activities) == ("running", ())
+
+
+@pytest.mark.parametrize("ending", ["interrupted twice", "killed"])
+async def test_the_next_worker_takes_over(project, ending):
+    async with perdure.connect(project / "perdure.db") as client:
+        run = await client.start("job", queue="q")
+        with worker(project, "shop/jobs.py", PERDURE_QUEUE="q", PERDURE_GRACE="600") as process:
+            await eventually((project / "started").exists, 60)
+            if ending != "killed":
+                process.send_signal(signal.SIGINT)
+                await until_logged(process, "stopping")
+                process.send_signal(signal.SIGINT)
+                assert await asyncio.to_thread(process.wait) == 0
+        (project / "released").touch()
+        with worker(project, "shop.jobs", "--queue", "q", "--db", "perdure.db"):
+            assert await run.result() == (2 if ending == "killed" else 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["shop.nothing"], "there is no module 'shop.nothing'"),
+        (["empty"], "empty holds no @perdure.workflow"),
+        (["shop.jobs", "--db", "a.db", "--address", "127.0.0.1:1"], "not both"),
+    ],
+    ids=["absent", "empty", "two targets"],
+)
+def test_a_mistake_gets_one_line_and_creates_no_database(project, arguments, complaint):
+    with worker(project, *arguments, "--queue", "q") as process:
+        [line] = process.stderr.readlines()
+        assert complaint in line
+        assert process.wait() == 1
+    assert not list(project.glob("*.db"))
