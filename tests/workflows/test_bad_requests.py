@@ -167,7 +167,7 @@ async def test_ids_that_differ_in_case_are_different(wire):
 
 
 @perdure_only
-@pytest.mark.parametrize("method", ["PollNexusTaskQueue", "StartBatchOperation"])
+@pytest.mark.parametrize("method", ["StartBatchOperation", "UpdateWorkerVersioningRules"])
 async def test_unbuilt_method_is_refused_by_name(wire, method):
     with refused("UNIMPLEMENTED", method):
         await wire.call(method)

@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
+from tests.harness import Server
 from tests.workflows.commands import complete, continue_as_new, marker, timer
-from tests.workflows.wire import SOON, names, new_id, refused
+from tests.workflows.wire import SOON, Wire, attributes, decode, names, new_id, refused
 
 CLOSE_EVENT = {"history_event_filter_type": "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT"}
 
@@ -110,3 +111,18 @@ async def test_worker_can_page_through_a_long_history(wire):
         token = page.next_page_token
 
     assert [event.event_id for event in events] == list(range(1, task.started_event_id + 1))
+
+
+async def test_workflow_id_alone_means_the_run_that_another_server_began(database, queue):
+    with Server(database) as one, Server(database) as other:
+        here, there = Wire(await one.connect(), queue), Wire(await other.connect(), queue)
+        was_closed = await here.begin(complete("old"))
+        was_open = await here.begin()
+        await there.run(was_open.id).terminate()
+
+        for old in (was_closed, was_open):
+            await there.begin(complete("new"), workflow_id=old.id)
+            page = await old.current.page(wait_new_event=True, **CLOSE_EVENT)
+
+            assert names(page.history.events) == ["WorkflowExecutionCompleted"]
+            assert decode(attributes(page.history.events[0]).result) == ["new"]

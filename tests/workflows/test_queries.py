@@ -1,10 +1,12 @@
 """Queries: answered by a worker, never recorded, and never from stale state."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from temporalio.api.errordetails.v1 import QueryFailedFailure
+from temporalio.service import RPCError
 
 from tests.workflows.commands import complete, continue_as_new, fail
 from tests.workflows.wire import (
@@ -162,3 +164,15 @@ async def test_query_of_a_run_whose_task_keeps_failing_is_refused(wire):
 async def test_query_of_an_unknown_workflow(wire):
     with refused("NOT_FOUND"):
         await wire.run(new_id()).query()
+
+
+@pytest.mark.perdure_only
+async def test_query_that_no_worker_takes_ends_at_its_deadline(wire):
+    run = await wire.begin()
+
+    with pytest.raises(RPCError) as caught:
+        await run.query(timeout=timedelta(seconds=1))
+
+    # Which of the two it is depends on whose clock, the client's or the server's, runs out first.
+    assert caught.value.status.name in ("DEADLINE_EXCEEDED", "CANCELLED")
+    assert await run.names() == OPENING

@@ -1,5 +1,6 @@
 """Runs that the server starts by itself: retries of a failed workflow, and cron."""
 
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -172,3 +173,13 @@ async def test_retry_begins_with_the_memo_of_the_start(wire):
 
     info = await (await first.successor()).info()
     assert dict(info.memo.fields) == memo(stage="early")["fields"]
+
+
+@pytest.mark.parametrize("template", ["0 0 */30 * {weekday}", "0 0 {day} * */7"])
+async def test_cron_with_both_days_restricted_fires_on_either(wire, template):
+    soon = datetime.now(UTC) + timedelta(days=2)
+    run = await wire.start(
+        cron_schedule=template.format(day=soon.day, weekday=soon.isoweekday() % 7)
+    )
+
+    assert (await run.info()).execution_time.ToDatetime(UTC) <= soon
