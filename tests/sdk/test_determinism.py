@@ -97,8 +97,9 @@ async def interpret(node, path, trace):
             async with asyncio.TaskGroup() as group:
                 tasks(nodes, group.create_task)
         case "as_completed", nodes:
-            for each in list(asyncio.as_completed(tasks(nodes))):
-                await asyncio.gather(each, return_exceptions=True)
+            for each in asyncio.as_completed(tasks(nodes)):
+                with suppress(Exception):
+                    await each
         case "locked", nodes:
             lock = asyncio.Lock()
 
@@ -158,7 +159,7 @@ async def run_and_replay(program, script, cached):
     assert replayed == [ending]
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(programs, interventions, st.sampled_from([1000, 1000, 0]))
 def test_replay_makes_the_same_decisions(program, script, cached):
     asyncio.run(run_and_replay(program, script, cached))

@@ -1,5 +1,6 @@
 """Perdure's SDK beside Temporal's, on one server and separate queues."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -40,16 +41,12 @@ class TheirWorkflow:
         return [text, await workflow.execute_child_workflow("shout", text, task_queue=queue)]
 
 
-@workflow.defn(name="shout")
-class TheirShout:
-    @workflow.run
-    async def run(self, text: str) -> str:
-        return text.upper()
-
-
 @perdure.activity(retry=perdure.Retry(attempts=1))
 async def weigh(name: str) -> Parcel:
     raise AssertionError("this only declares the other worker's activity")
+
+
+light = weigh.implemented_by(lambda name: Parcel(name, 1))
 
 
 @perdure.activity
@@ -76,14 +73,14 @@ async def ours(address, client, queue):
     theirs = Worker(
         client,
         task_queue=f"{queue}-theirs",
-        workflows=[TheirWorkflow, TheirShout],
+        workflows=[TheirWorkflow, TheirTwin],
         activities=[their_weigh],
         workflow_runner=UnsandboxedWorkflowRunner(),
     )
     async with (
         theirs,
         perdure.connect(f"grpc://{address}") as ours,
-        perdure.Worker(ours, queue, [send, shout, stamp]),
+        perdure.Worker(ours, queue, [send, shout, stamp, twin, light]),
     ):
         yield ours
 
@@ -104,13 +101,30 @@ async def test_errors_cross_in_both_directions(ours, client, queue):
     assert caught.value.cause.cause.type == "ZeroDivisionError"
 
 
-async def test_neither_sdk_replays_a_run_of_the_other(ours, client, queue):
-    theirs = await ours.start("shout", "hey", queue=f"{queue}-theirs")
-    mine = await ours.start(shout, "hey", queue=queue)
-    assert await theirs.result() == await mine.result() == "HEY"
+@workflow.defn(name="twin")
+class TheirTwin:
+    @workflow.run
+    async def run(self, with_activity: bool) -> None:
+        if with_activity:
+            await workflow.execute_activity(
+                their_weigh, "lamp", start_to_close_timeout=timedelta(minutes=1)
+            )
+
+
+@perdure.workflow
+async def twin(with_activity: bool) -> None:
+    if with_activity:
+        await weigh("lamp")
+
+
+@pytest.mark.parametrize("with_activity", [True, False])
+async def test_neither_sdk_replays_a_run_of_the_other(ours, queue, with_activity):
+    theirs = await ours.start("twin", with_activity, queue=f"{queue}-theirs")
+    mine = await ours.start(twin, with_activity, queue=queue)
+    await asyncio.gather(theirs.result(), mine.result())
     with pytest.raises(perdure.HistoryMismatch, match="written by temporal-python"):
-        replay(await theirs.history(), [shout])
-    replayer = Replayer(workflows=[TheirShout], workflow_runner=UnsandboxedWorkflowRunner())
+        replay(await theirs.history(), [twin])
+    replayer = Replayer(workflows=[TheirTwin], workflow_runner=UnsandboxedWorkflowRunner())
     await replayer.replay_workflow(WorkflowHistory.from_json(theirs.id, await theirs.history()))
-    with pytest.raises((RuntimeError, workflow.NondeterminismError)):
+    with pytest.raises(workflow.NondeterminismError):
         await replayer.replay_workflow(WorkflowHistory.from_json(mine.id, await mine.history()))

@@ -71,6 +71,7 @@ class Run:
         """How the run closes. It is held back so that it is the last command of its turn."""
         self.last_read = 0
         """The ID of the last event that was read."""
+        self.turns = 0
         self.last_turn = 0
         """The ID of the event that started the last turn."""
         self.markers: list[Command] = []
@@ -190,9 +191,7 @@ class Run:
         if name not in self._patches:
             self._patches[name] = not self.replaying
             if not self.replaying:
-                marker = Command(command_type=CommandType.COMMAND_TYPE_RECORD_MARKER)
-                marker.record_marker_command_attributes.marker_name = PATCH_MARKER + name
-                self.markers.append(marker)
+                self.markers.append(marker(PATCH_MARKER + name))
         return self._patches[name]
 
     def end_with(self, error: BaseException) -> None:
@@ -246,7 +245,7 @@ class Run:
 
     def _look_ahead(self, events: Sequence[HistoryEvent], completed: int) -> list[Acceptance]:
         """Learn what a recorded turn knew but earlier events do not tell: patches and updates."""
-        if not self.last_turn:
+        if not self.turns:
             writer = events[completed].workflow_task_completed_event_attributes.sdk_metadata
             if writer.sdk_name != SDK_NAME:
                 raise HistoryMismatch(
@@ -260,7 +259,8 @@ class Run:
                 break
             if event.event_type == EventType.EVENT_TYPE_MARKER_RECORDED:
                 name = event.marker_recorded_event_attributes.marker_name
-                self._patches[name.removeprefix(PATCH_MARKER)] = True
+                if name.startswith(PATCH_MARKER):
+                    self._patches[name.removeprefix(PATCH_MARKER)] = True
             elif event.event_type == steps.ACCEPT_UPDATE.event_type:
                 update = event.workflow_execution_update_accepted_event_attributes
                 accepted.append(Acceptance(accepted_request=update.accepted_request))
@@ -280,6 +280,7 @@ class Run:
         self.should_continue_as_new = (
             started.workflow_task_started_event_attributes.suggest_continue_as_new
         )
+        self.turns += 1
         self.last_turn = started.event_id
         self.replaying = replaying
         self._code_ran = False
@@ -352,6 +353,13 @@ class Run:
         self._cancel_requested = True
         if self._main is not None:
             self._main.cancel()
+
+
+def marker(name: str) -> Command:
+    """A note in history. It is no step, so code may stop writing it without a mismatch."""
+    command = Command(command_type=CommandType.COMMAND_TYPE_RECORD_MARKER)
+    command.record_marker_command_attributes.marker_name = name
+    return command
 
 
 def running() -> Run | None:

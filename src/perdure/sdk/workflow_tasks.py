@@ -21,6 +21,7 @@ from temporalio.api.enums.v1 import (
 )
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.query.v1 import WorkflowQueryResult
+from temporalio.api.sdk.v1 import WorkflowTaskCompletedMetadata
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
@@ -32,7 +33,7 @@ from perdure.sdk.errors import DefinitionError, HistoryMismatch
 from perdure.sdk.failures import SDK_NAME, encode_failure
 from perdure.sdk.inbox import failed_query
 from perdure.sdk.polling import Pollers, wait_while
-from perdure.sdk.run import Run
+from perdure.sdk.run import Run, marker
 from perdure.sdk.watchdog import Watchdog
 
 Task = rpc.PollWorkflowTaskQueueResponse
@@ -40,7 +41,10 @@ Completion = rpc.RespondWorkflowTaskCompletedRequest
 
 log = logging.getLogger("perdure.worker")
 
-SDK_VERSION = version("perdure")
+_COMPARE_ACTIVITY_IDS = 1  # A flag that the core of Temporal's SDKs looks for in histories.
+_SIGNATURE = WorkflowTaskCompletedMetadata(
+    sdk_name=SDK_NAME, sdk_version=version("perdure"), core_used_flags=[_COMPARE_ACTIVITY_IDS]
+).SerializeToString()
 STICKY_WAIT_S = 5
 REPLAY_SLICE_S = 0.01
 """A long replay lets the application's other tasks run this often."""
@@ -182,9 +186,8 @@ class WorkflowTasks:
         request = Completion()
         request.CopyFrom(self._sticky if sticky else self._plain)
         request.task_token = task.task_token
-        if not task.previous_started_event_id:
-            request.sdk_metadata.sdk_name = SDK_NAME
-            request.sdk_metadata.sdk_version = SDK_VERSION
+        if run.turns == 1:
+            _sign(request, taken)
         if run.markers:
             request.commands.extend(run.markers)
             run.markers.clear()
@@ -272,6 +275,17 @@ class WorkflowTasks:
             else causes.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
         )
         await self._connection.call(request, rpc.RespondWorkflowTaskFailedResponse)
+
+
+def _sign(first: Completion, taken: list[steps.Step]) -> None:
+    """Record which SDK writes this run, in a way that makes the others refuse to replay it.
+
+    They ignore the name. What stops them is an activity ID that they would not have chosen, or
+    else, at the price of one more event, a marker that they would not have written.
+    """
+    first.sdk_metadata.MergeFromString(_SIGNATURE)
+    if not any(step.kind is steps.ACTIVITY for step in taken):
+        first.commands.append(marker(SDK_NAME))
 
 
 def _continues(run: Run, task: Task) -> bool:
