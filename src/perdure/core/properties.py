@@ -9,9 +9,8 @@ from temporalio.api.common.v1 import Memo, Payload, SearchAttributes
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument
-from perdure.core import fields
+from perdure.core import attributes, fields
 from perdure.core.commands import Apply, Completion
-from perdure.core.records import Details
 from perdure.core.workflow import Workflow
 
 
@@ -38,17 +37,17 @@ def plan_memo(completion: Completion, command: Command) -> Apply:
     if not upserted.fields:
         raise InvalidArgument("upserted_memo is empty")
     memo = Memo.FromString(completion.details.memo)
-    _upsert(memo.fields, upserted.fields)
+    upsert(memo.fields, upserted.fields)
     fields.check_size("the memo", memo)
-    details = msgspec.structs.replace(completion.details, memo=memo.SerializeToString())
-    completion.details = details
+    stored = memo.SerializeToString()
+    completion.details = msgspec.structs.replace(completion.details, memo=stored)
 
     def apply() -> None:
         event = completion.record(enums.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED, command)
         modified = event.workflow_properties_modified_event_attributes
         modified.workflow_task_completed_event_id = completion.event_id
         modified.upserted_memo.CopyFrom(upserted)
-        _set_details(completion.workflow, details)
+        _set_details(completion.workflow, memo=stored)
 
     return apply
 
@@ -57,39 +56,42 @@ def plan_search_attributes(completion: Completion, command: Command) -> Apply:
     upserted = command.upsert_workflow_search_attributes_command_attributes.search_attributes
     if not upserted.indexed_fields:
         raise InvalidArgument("search_attributes is empty")
+    attributes.check_for(completion.workflow, upserted, completion.workflow.run)
     merged = SearchAttributes.FromString(completion.details.search_attributes)
-    _upsert(merged.indexed_fields, upserted.indexed_fields)
-    fields.check_size("the search attributes", merged)
-    details = msgspec.structs.replace(
+    upsert(merged.indexed_fields, upserted.indexed_fields)
+    attributes.check_size(merged)
+    completion.details = msgspec.structs.replace(
         completion.details, search_attributes=merged.SerializeToString()
     )
-    completion.details = details
 
     def apply() -> None:
         event = completion.record(enums.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES, command)
-        upsert = event.upsert_workflow_search_attributes_event_attributes
-        upsert.workflow_task_completed_event_id = completion.event_id
-        upsert.search_attributes.CopyFrom(upserted)
-        _set_details(completion.workflow, details)
+        recorded = event.upsert_workflow_search_attributes_event_attributes
+        recorded.workflow_task_completed_event_id = completion.event_id
+        recorded.search_attributes.CopyFrom(upserted)
+        set_attributes(completion.workflow, upserted.indexed_fields)
 
     return apply
 
 
-def _upsert(values: "MessageMap[str, Payload]", upserted: Mapping[str, Payload]) -> None:
+def set_attributes(workflow: Workflow, upserted: Mapping[str, Payload]) -> None:
+    """Change the current run's attributes, from payloads that name their types. Adds no event."""
+    before = SearchAttributes.FromString(workflow.run.details.search_attributes)
+    after = SearchAttributes(indexed_fields=before.indexed_fields)
+    upsert(after.indexed_fields, upserted)
+    if after != before:
+        _set_details(workflow, search_attributes=after.SerializeToString())
+
+
+def upsert(values: "MessageMap[str, Payload]", upserted: Mapping[str, Payload]) -> None:
     for key, payload in upserted.items():
-        if not _means_removal(payload):
+        if not attributes.means_removal(payload):
             values[key].CopyFrom(payload)
         elif key in values:
             del values[key]
 
 
-def _means_removal(payload: Payload) -> bool:
-    encoding = payload.metadata.get("encoding")
-    return encoding == b"binary/null" or (
-        encoding == b"json/plain" and payload.data in (b"null", b"[]")
-    )
-
-
-def _set_details(workflow: Workflow, details: Details) -> None:
-    workflow.run.details = details
+def _set_details(workflow: Workflow, **changed: bytes) -> None:
+    workflow.run.details = msgspec.structs.replace(workflow.run.details, **changed)
+    workflow.step_changed = True
     workflow.changes.details.add(workflow.run.run_id)

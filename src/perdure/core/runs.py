@@ -13,7 +13,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 
 from perdure.api import enums
-from perdure.core import cron, fields, limits, retries, workflow_tasks
+from perdure.core import attributes, cron, fields, limits, retries, versioning, workflow_tasks
 from perdure.core.fields import check_id, check_size, check_span
 from perdure.core.records import (
     NO_DETAILS,
@@ -75,7 +75,13 @@ def draft(
     check_size("the workflow's input", asked.input)
     if asked.HasField("memo"):
         check_size("the memo", asked.memo)
-    fields.copy_fields(asked, started, "input", "header", "memo", "search_attributes")
+    fields.copy_fields(asked, started, "input", "header", "memo")
+    if asked.HasField("search_attributes"):
+        attributes.check_for(workflow, asked.search_attributes, like)
+        started.search_attributes.SetInParent()
+        for name, payload in asked.search_attributes.indexed_fields.items():
+            if not attributes.means_removal(payload):
+                started.search_attributes.indexed_fields[name].CopyFrom(payload)
     if asked.HasField("retry_policy"):
         started.retry_policy.CopyFrom(asked.retry_policy)
         retries.complete_policy(started.retry_policy)
@@ -105,15 +111,9 @@ def begin(workflow: Workflow, event: HistoryEvent, run_id: str, request_id: str 
     started = event.workflow_execution_started_event_attributes
     started.workflow_id = workflow.id
     started.original_execution_run_id = run_id
-    if (previous := workflow.current) and previous.request_id:
-        # A start needs no receipt of its own while its run is the current one.
-        receipt = Receipt(previous.run_id, previous.first_run_id)
-        workflow.give_receipt(start_receipt_key(previous.request_id), receipt)
     run = run_from(event, run_id, workflow.now)
     run.request_id = request_id
-    workflow.replace_run(run)
-    if run.details is not NO_DETAILS:
-        workflow.changes.details.add(run_id)
+    take_over(workflow, run)
     workflow.append(enums.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED).MergeFrom(event)
     workflow.seal()
     if run.executes_at > workflow.now:
@@ -121,6 +121,16 @@ def begin(workflow: Workflow, event: HistoryEvent, run_id: str, request_id: str 
     if expires_at := run_expires_at(run):
         workflow.add(RunTimeout(due_at=expires_at))
     return run
+
+
+def take_over(workflow: Workflow, run: Run) -> None:
+    if (previous := workflow.current) and previous.request_id:
+        # A start needs no receipt of its own while its run is the current one.
+        receipt = Receipt(previous.run_id, previous.first_run_id)
+        workflow.give_receipt(start_receipt_key(previous.request_id), receipt)
+    workflow.replace_run(run)
+    if run.details is not NO_DETAILS:
+        workflow.changes.details.add(run.run_id)
 
 
 def run_from(event: HistoryEvent, run_id: str, now: int) -> Run:
@@ -148,6 +158,8 @@ def run_from(event: HistoryEvent, run_id: str, now: int) -> Run:
         run.root = Execution(root.workflow_id, root.run_id)
     if has("priority"):
         run.priority = started.priority.SerializeToString()
+    if started.continued_execution_run_id or run.parent or has("versioning_override"):
+        versioning.begin(run, started)
     restarts = has("retry_policy") or started.cron_schedule
     if restarts or has("memo") or has("search_attributes") or event.HasField("user_metadata"):
         details = Details(

@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
@@ -34,7 +34,11 @@ from perdure.core.records import (
     Run,
     WorkflowTask,
 )
+from perdure.core.routing import Routing
 from perdure.core.time import SECOND, Instant
+
+if TYPE_CHECKING:
+    from perdure.core.attributes import Types
 
 ItemT = TypeVar("ItemT", bound=Pending)
 
@@ -57,7 +61,10 @@ WAIT: Final = Wait.WAIT
 class NotLoaded(Exception):
     """A rule needs rows that are not loaded with every workflow."""
 
-    def __init__(self, *, receipts: Iterable[str] = (), run_id: str = "") -> None:
+    def __init__(
+        self, *, receipts: Iterable[str] = (), run_id: str = "", attribute_types: bool = False
+    ) -> None:
+        self.attribute_types = attribute_types
         self.receipts = list(receipts)
         self.run_id = run_id
 
@@ -68,6 +75,9 @@ class Environment:
 
     new_run_id: Callable[[Instant], str]
     suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
+    routing: Callable[[], Routing] = Routing
+    # By namespace: the custom search attributes, as far as they have been read lately.
+    attribute_types: dict[int, "Types"] = field(default_factory=dict)
 
 
 class Chunk(NamedTuple):
@@ -84,7 +94,9 @@ class Changes:
     """Everything that rules have done since the last write. It commits whole or not at all."""
 
     runs: dict[str, Run] = field(default_factory=dict)
+    begun: set[str] = field(default_factory=set)
     details: set[str] = field(default_factory=set)
+    deleted: dict[str, Run] = field(default_factory=dict)
     chunks: list[Chunk] = field(default_factory=list)
     items: set[int] = field(default_factory=set)
     receipts: dict[str, Receipt] = field(default_factory=dict)
@@ -117,9 +129,12 @@ class Workflow:
         # The newest events, from which a sticky worker is served without reading the database.
         self.tail: list[Chunk] = []
         self._tail_bytes = 0
+        self.tail_wanted_until: Instant = 0
         self.receipts: dict[str, Receipt | None] = {}
         self._receipt_bytes = 0
         self.older_runs: dict[str, Run | None] = {}
+        # Whether the attributes' types were read for this very step, and so may refuse it.
+        self.has_fresh_types = self._types_recalled = False
         self._knows_every_receipt = run is None
         self._by_type: defaultdict[type, dict[Any, Any]] = defaultdict(dict)
         self._free_id = FIRST_FREE_ID
@@ -135,6 +150,7 @@ class Workflow:
     def begin_step(self, namespace: Namespace, now: Instant) -> None:
         self.namespace = namespace
         self.step_changed = False
+        self.has_fresh_types, self._types_recalled = self._types_recalled, False
         run = self.current
         self.now = now if run is None or now > run.changed_at else run.changed_at
 
@@ -144,6 +160,10 @@ class Workflow:
             self.add(Buffered(self._arrived.SerializeToString()))
             self._arrived = None
 
+    def recall_attribute_types(self, types: "Types") -> None:
+        self.environment.attribute_types[self.namespace.id] = types
+        self._types_recalled = True
+
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         # Whatever is forgotten here was committed by an earlier write, so it can be read again.
@@ -151,7 +171,8 @@ class Workflow:
             self.receipts, self._receipt_bytes = dict(changes.receipts), 0
             self._knows_every_receipt = False
         if len(self.older_runs) > REMEMBERED_RUNS:
-            self.older_runs = {k: run for k, run in self.older_runs.items() if k in changes.runs}
+            written = changes.runs.keys() | changes.deleted.keys()
+            self.older_runs = {k: run for k, run in self.older_runs.items() if k in written}
         return changes
 
     @property
@@ -173,8 +194,9 @@ class Workflow:
         return self.current is not None and not self.current.closed_at
 
     def has_run(self, run_id: str) -> bool:
-        if self.current is None or self.current.run_id == run_id:
-            return self.current is not None
+        # Older runs outlive a current one that is deleted.
+        if self.current is not None and self.current.run_id == run_id:
+            return True
         if run_id not in self.older_runs:
             raise NotLoaded(run_id=run_id)
         return self.older_runs[run_id] is not None
@@ -198,9 +220,24 @@ class Workflow:
         self.seal()
         if self.current:
             self.older_runs[self.current.run_id] = self.current
-        self.current = run
+        self.current, self.tail_wanted_until = run, 0
+        self.changes.begun.add(run.run_id)
         self.forget_tail()
         self.touch_run()
+
+    def forget_run(self, run: Run) -> None:
+        """Delete a closed run, with its history and its receipts."""
+        self.seal()
+        run_id, changes = run.run_id, self.changes
+        if run is self.current:
+            self.current = None
+        self.older_runs[run_id] = None
+        for key, receipt in self.receipts.items():
+            if receipt and receipt.run_id == run_id:
+                self.receipts[key] = None
+        changes.details.discard(run_id)
+        changes.deleted[run_id] = run
+        self.step_changed = True
 
     def touch_run(self) -> None:
         run = self.run
@@ -335,4 +372,5 @@ class Workflow:
         self.changes.chunks.append(chunk)
 
     def forget_tail(self) -> None:
-        self.tail, self._tail_bytes = [], 0
+        if self.now >= self.tail_wanted_until:
+            self.tail, self._tail_bytes = [], 0

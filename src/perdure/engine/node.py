@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from temporalio.api.deployment.v1 import WorkerDeploymentOptions
+
 from perdure.api.errors import Unavailable
-from perdure.core import leases, limits
+from perdure.core import leases, limits, versions
 from perdure.core.fields import check_length
 from perdure.core.leases import Holder
 from perdure.core.letters import Mail
@@ -18,6 +20,7 @@ from perdure.core.records import AnyTask, Namespace
 from perdure.core.time import Instant
 from perdure.core.workflow import Environment, Workflow
 from perdure.engine.background import Background
+from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
 from perdure.engine.courier import Courier
 from perdure.engine.deadlines import Deadlines
@@ -63,11 +66,15 @@ class Node:
         self.ids = Ids()
         self.background = Background()
         self.namespaces = Namespaces(database)
-        environment = Environment(self.ids.uuid, settings.suggest_continue_as_new_events)
+        self.catalog = Catalog(database)
+        environment = Environment(
+            self.ids.uuid, settings.suggest_continue_as_new_events, lambda: self.catalog.routing
+        )
+        self.attribute_types = environment.attribute_types
         self.writer = Writer(database, environment, clock, self.ids, self)
-        self.matching = Matching(database, self.writer)
+        self.matching = Matching(database, self.writer, self.catalog, clock)
         self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
-        self.courier = Courier(self.writer, self.background)
+        self.courier = Courier(database, self.writer, self.background)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
@@ -76,6 +83,7 @@ class Node:
         self.clock.on_jump.append(self.deadlines.expect)
         self.writer.start(self.background)
         self.background.repeat(self.matching.refill_once)
+        self.background.repeat(self.matching.budgets.reserve_once)
         self.background.repeat(self.deadlines.serve_once)
         self.background.repeat(self._follow_others_once)
         self.background.repeat(self._catch_up_once)
@@ -96,8 +104,9 @@ class Node:
             self._outage = False
             self.lost_track()
 
-    def holder(self, identity: str) -> Holder:
-        return Holder(check_length("identity", identity), self.ids.nonce())
+    def holder(self, identity: str, deployment: WorkerDeploymentOptions) -> Holder:
+        version = versions.of_worker(deployment)
+        return Holder(check_length("identity", identity), self.ids.nonce(), version)
 
     @contextmanager
     def releasing(
@@ -157,6 +166,9 @@ class Node:
     async def _sweep_once(self) -> None:
         await asyncio.sleep(SWEEP_S)
         self.matching.forget_idle()
+        self.attribute_types.clear()  # Another process may have removed one.
         self.lost_track()
         await self.check()
         await self.namespaces.refresh()
+        await self.catalog.refresh()
+        await self.matching.budgets.forget_idle()

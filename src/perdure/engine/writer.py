@@ -24,6 +24,7 @@ from perdure.engine.background import Background
 from perdure.engine.cache import Cache, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
+from perdure.store import attributes
 from perdure.store import workflows as store
 from perdure.store.database import Database, Plan, Runner
 from perdure.store.workflows import ABSENT, Key, Write
@@ -82,6 +83,8 @@ class Writer:
         self._loads_due = asyncio.Event()
         self._commits_due = asyncio.Event()
         self._waits_ended = False
+        # Counts the times that another process may have written.
+        self._alarms = 0
 
     def start(self, background: Background) -> None:
         background.repeat(self._load_once)
@@ -140,6 +143,7 @@ class Writer:
 
     def recheck_watched(self) -> None:
         """Find out whether another process has changed a workflow that a call is waiting on."""
+        self._alarms += 1
         for slot in self._cache.busy.values():
             if slot.parked:
                 self._want_commit(slot)
@@ -184,7 +188,8 @@ class Writer:
                     self._listener.tasks_ready(workflow, ready)
         finally:
             slot.deciding = False
-        if slot.workflow and (slot.decided or slot.parked):
+        # A wait on a version confirmed since the last alarm can leave the checking to the next.
+        if slot.decided or (slot.parked and slot.confirmed_in != self._alarms):
             self._want_commit(slot)
         if not slot.undecided:
             self._cache.put_back(slot)
@@ -241,7 +246,8 @@ class Writer:
             if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
         ]
         try:
-            workflows, runs, receipts = await run(_load_plan([(s.key, n) for s, _, n, _ in asked]))
+            plan = _load_plan([(slot.key, needs) for slot, _, needs, _ in asked])
+            workflows, runs, receipts, types = await run(plan)
         except Exception as error:
             if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
                 for slot, *_ in asked:
@@ -259,6 +265,8 @@ class Writer:
                     workflow.recall_receipt(name, receipts.get((slot.key, name)))
                 if needs.run_id:
                     workflow.older_runs.setdefault(needs.run_id, runs.get((slot.key, needs.run_id)))
+                if needs.attribute_types:
+                    workflow.recall_attribute_types(types[slot.key[0]])
                 slot.needs = None
             elif slot.undecided:
                 self._install(slot, slot.undecided[0].namespace, workflows[slot.key])
@@ -300,6 +308,7 @@ class Writer:
             if workflow is None or not (slot.decided or slot.parked):
                 continue
             slot.committing, slot.decided = slot.decided, []
+            slot.confirmed_in = self._alarms
             changes = workflow.take_changes()
             try:
                 write = store.prepare(workflow, changes, slot.version, slot.sizes)
@@ -411,12 +420,13 @@ def _take(slots: dict[Slot, None], more: asyncio.Event) -> list[Slot]:
     return taken
 
 
-def _load_plan(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, Any, Any]]:
+def _load_plan(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, ...]]:
     extras = [(key, needs) for key, needs in wanted if needs]
     workflows = yield from store.load([key for key, needs in wanted if not needs])
     runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
     receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
-    return workflows, runs, receipts
+    types = yield from attributes.load({key[0] for key, n in extras if n.attribute_types})
+    return workflows, runs, receipts, types
 
 
 def _commit_plan(batch: list[Sealed], version: int) -> Plan[set[Key]]:

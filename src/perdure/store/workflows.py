@@ -7,8 +7,11 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 
 from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run, Task, queue_of
+from perdure.core.routing import bucket_of
 from perdure.core.time import Instant, tightest
+from perdure.core.versioning import pin_of
 from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
+from perdure.store import summaries
 from perdure.store.database import Plan, Row, change, fetch
 
 # A namespace's ID and a workflow ID.
@@ -16,6 +19,9 @@ Key: TypeAlias = tuple[int, str]
 KEY = "namespace_id bigint, workflow_id text"
 # The version of a workflow ID that has no row. Real versions are random, so none comes twice.
 ABSENT = 0
+# Every table that has rows of a run.
+RUN_TABLES = ("runs", "run_details", "events", "receipts")
+_IN_NO_QUEUE = (None,) * 7
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_run = msgspec.msgpack.Decoder(Run).decode
@@ -56,6 +62,7 @@ class Write(NamedTuple):
 
     key: Key
     version_read: int
+    # Empty once the current run has been deleted.
     run_id: str
     runs: list[Row]
     details: list[Row]
@@ -64,6 +71,8 @@ class Write(NamedTuple):
     removed: list[Row]
     receipts: list[Row]
     earliest_due: Instant
+    deleted_runs: list[Run]
+    projected: list[summaries.Projected]
 
 
 def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) -> Write | None:
@@ -81,21 +90,26 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
         data = _encode(item)
         sizes.put(item_id, len(data))
         earliest_due = tightest(earliest_due, item.due_at)
-        place: Row = (None, None, None, None)
+        place: Row = _IN_NO_QUEUE
         if isinstance(item, Task) and item.ready_at:
             place = (
                 int(queue_of(namespace_id, item).kind),
                 item.queue,
-                item.priority,
+                pin_of(workflow, item),
+                item.rank.lane,
                 item.ready_at,
+                bucket_of(workflow_id),
+                item.rank.weight,
             )
         items.append((namespace_id, workflow_id, item_id, item.due_at or None, *place, data))
-    if not (changes.runs or items or removed or changes.details or changes.receipts):
+    if not (
+        changes.runs or items or removed or changes.details or changes.receipts or changes.deleted
+    ):
         return None
     return Write(
         key,
         version,
-        workflow.run.run_id,
+        workflow.current.run_id if workflow.current else "",
         [(run.run_id, *key, _encode_run(run)) for run in changes.runs.values()],
         [(run_id, _encode(workflow.find_run(run_id).details)) for run_id in changes.details],
         _event_rows(changes.chunks),
@@ -103,6 +117,8 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
         removed,
         [(*key, name, given.run_id, _encode(given)) for name, given in changes.receipts.items()],
         earliest_due,
+        list(changes.deleted.values()),
+        summaries.prepare(workflow, changes),
     )
 
 
@@ -152,10 +168,11 @@ def save(writes: list[Write], version: int) -> Plan[list[Write]]:
     yield from change(
         "INSERT INTO pending SELECT * FROM given WHERE true"
         " ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET due_at = excluded.due_at,"
-        " queue_kind = excluded.queue_kind, queue = excluded.queue, priority = excluded.priority,"
-        " ready_at = excluded.ready_at, data = excluded.data",
-        columns=f"{KEY}, id bigint, due_at bigint,"
-        " queue_kind bigint, queue text, priority bigint, ready_at bigint, data bytea",
+        " queue_kind = excluded.queue_kind, queue = excluded.queue, pin = excluded.pin,"
+        " lane = excluded.lane, ready_at = excluded.ready_at, bucket = excluded.bucket,"
+        " weight = excluded.weight, data = excluded.data",
+        columns=f"{KEY}, id bigint, due_at bigint, queue_kind bigint, queue text, pin text,"
+        " lane text, ready_at bigint, bucket bigint, weight float8, data bytea",
         given=[row for write in writes for row in write.items],
     )
     yield from change(
@@ -165,7 +182,28 @@ def save(writes: list[Write], version: int) -> Plan[list[Write]]:
         columns=f"{KEY}, request text, run_id text, data bytea",
         given=[row for write in writes for row in write.receipts],
     )
+    yield from summaries.save([run for write in writes for run in write.projected])
+    if shrinking := [write for write in writes if write.deleted_runs or not write.run_id]:
+        yield from _delete(shrinking)
     return writes
+
+
+def _delete(writes: list[Write]) -> Plan[None]:
+    for table in RUN_TABLES:
+        yield from change(
+            f"DELETE FROM {table} WHERE run_id IN (SELECT run_id FROM given)",
+            columns="run_id text",
+            given=[(run.run_id,) for write in writes for run in write.deleted_runs],
+        )
+    yield from summaries.remove([(w.key[0], run) for w in writes for run in w.deleted_runs])
+    # An ID with no current run keeps its row only while letters are still to be delivered.
+    yield from change(
+        "DELETE FROM workflows WHERE (namespace_id, workflow_id) IN (SELECT * FROM given)"
+        " AND NOT EXISTS (SELECT 1 FROM pending p WHERE p.namespace_id = workflows.namespace_id"
+        " AND p.workflow_id = workflows.workflow_id)",
+        columns=KEY,
+        given=[write.key for write in writes if not write.run_id],
+    )
 
 
 def versions(keys: Collection[Key], *, lock: bool = False) -> Plan[dict[Key, int]]:
@@ -183,10 +221,9 @@ def load(keys: list[Key]) -> Plan[dict[Key, Loaded]]:
     # One statement, so that a workflow's run and items come from the same commit.
     rows = yield from fetch(
         "SELECT w.namespace_id, w.workflow_id, w.version, r.data, d.data"
-        " FROM given CROSS JOIN workflows w CROSS JOIN runs r"
+        " FROM given CROSS JOIN workflows w LEFT JOIN runs r ON r.run_id = w.run_id"
         " LEFT JOIN run_details d ON d.run_id = r.run_id"
         " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
-        " AND r.run_id = w.run_id"
         " UNION ALL SELECT p.namespace_id, p.workflow_id, NULL, p.data, NULL"
         " FROM given CROSS JOIN pending p"
         " WHERE p.namespace_id = given.namespace_id AND p.workflow_id = given.workflow_id",
@@ -201,7 +238,7 @@ def load(keys: list[Key]) -> Plan[dict[Key, Loaded]]:
             loaded.items.append(item)
             loaded.sizes.put(item.id, len(data))
         else:
-            loaded.version, loaded.run = version, decode_run(data, details)
+            loaded.version, loaded.run = version, data and decode_run(data, details)
     for loaded in found.values():
         loaded.items.sort(key=lambda item: item.id)
     return found
@@ -239,6 +276,13 @@ def read_events(run_id: str, first_id: int, last_id: int) -> Plan[bytes]:
         last_id,
     )
     return b"".join([data for _, data in rows])
+
+
+def read_last_events(run_id: str) -> Plan[bytes]:
+    rows = yield from fetch(
+        "SELECT data FROM events WHERE run_id = $1 ORDER BY last_id DESC LIMIT 1", run_id
+    )
+    return bytes(rows[0][0]) if rows else b""
 
 
 def decode_run(data: bytes, details: bytes | None) -> Run:

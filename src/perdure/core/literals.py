@@ -1,0 +1,83 @@
+"""Times, spans and words as people write them in filters and search attributes.
+
+The readers raise `ValueError` with a reason that can be shown to the caller.
+"""
+
+import re
+import unicodedata
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+from perdure.core.time import DAY, MILLISECOND, SECOND, Instant, Nanos
+
+SMALLEST, LARGEST = -(2**63), 2**63 - 1
+# Search compares times to the microsecond, which is all that many SDKs can read back.
+MICROSECOND = 1000
+WORD_CHARACTERS = 100
+EXCERPT_CHARACTERS = 60
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = {
+    "ns": 1,
+    "us": MICROSECOND,
+    "\N{MICRO SIGN}s": MICROSECOND,
+    "ms": MILLISECOND,
+    "s": SECOND,
+    "m": 60 * SECOND,
+    "h": 3600 * SECOND,
+    "d": DAY,
+}
+_SPAN_PART = rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?)\s*({'|'.join(_UNITS)})\s*"
+_CLOCK = r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])"
+
+
+def instant(text: str) -> Instant:
+    """Read an RFC 3339 time. A date alone is its first moment in UTC."""
+    text = text.strip().upper()
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError("write a time as 2026-01-31T09:30:00Z") from None
+    if moment.tzinfo is None:
+        if len(text) > len("2026-01-31"):
+            raise ValueError("the time has no zone; end it with Z or an offset such as +01:00")
+        moment = moment.replace(tzinfo=UTC)
+    return (moment - _EPOCH) // timedelta(microseconds=1) * MICROSECOND
+
+
+def show_instant(value: Instant) -> str:
+    moment = _EPOCH + timedelta(microseconds=value // MICROSECOND)
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+def to_microsecond(value: Instant) -> Instant:
+    return value - value % MICROSECOND
+
+
+def span(text: str) -> Nanos:
+    """Read "1h30m", "01:30:00" or a number of nanoseconds."""
+    text = text.strip().lower()
+    if re.fullmatch("[0-9]{1,20}", text):
+        return int(text)
+    if clock := re.fullmatch(_CLOCK, text):
+        hours, minutes, seconds = map(int, clock.groups())
+        return ((hours * 60 + minutes) * 60 + seconds) * SECOND
+    if not re.fullmatch(f"(?:{_SPAN_PART})+", text):
+        raise ValueError("write a duration as 90s, 1h30m, 2d or 01:30:00")
+    return int(sum(Fraction(count) * _UNITS[unit] for count, unit in re.findall(_SPAN_PART, text)))
+
+
+def words(text: str) -> list[str]:
+    """The words by which a Text is found: runs of letters and digits, without case or accents."""
+    plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
+    spaced = "".join(
+        character if unicodedata.category(character)[0] in "LNM" else " "
+        for character in plain
+        if not "\N{COMBINING GRAVE ACCENT}" <= character <= "\N{COMBINING LATIN SMALL LETTER X}"
+    )
+    return [word[:WORD_CHARACTERS] for word in spaced.split()]
+
+
+def excerpt(text: str) -> str:
+    """Enough of a caller's text for an error to quote."""
+    return text if len(text) <= EXCERPT_CHARACTERS else f"{text[:EXCERPT_CHARACTERS]}..."

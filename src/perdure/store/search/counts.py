@@ -1,0 +1,56 @@
+"""How many runs match a filter, in all or by group."""
+
+from typing import Any, NamedTuple
+
+from perdure.api.errors import InvalidArgument
+from perdure.core import limits
+from perdure.core.attributes import STATUSES, SYSTEM, Scalar
+from perdure.core.conditions import Attribute, Filter
+from perdure.store import terms
+from perdure.store.database import Plan
+from perdure.store.search.pages import FEW
+from perdure.store.search.routes import EVERY_RUN, STATUS, Routes
+from perdure.store.search.sql import Sql
+
+_STATUS_NAMES = {number: name for name, number in STATUSES.items()}
+
+
+class Group(NamedTuple):
+    values: tuple[Scalar | None, ...]
+    runs: int
+
+
+def read(namespace_id: int, wanted: Filter) -> Plan[list[Group]]:
+    """The groups, largest first. Without GROUP BY there is exactly one."""
+    sql = Sql()
+    routes = Routes(sql, namespace_id, wanted.condition)
+    route = yield from routes.shortest(routes.all, FEW)
+    if len(route.arms) > 1 and all(arm.alias == "s" and not arm.sorted_by for arm in route.arms):
+        # With no order to keep, the database merges such arms better than a list of keys does.
+        matching = f"{routes.source(EVERY_RUN.arms[0])} AND {sql.condition(wanted.condition)}"
+    else:
+        matching = routes.matching(route)
+    if not wanted.group_by:
+        [(count,)] = yield from sql.fetch(f"SELECT count(*) FROM {matching}")
+        return [Group((), count)]
+
+    values = ", ".join(map(sql.value_of, wanted.group_by))
+    places = [str(place) for place in range(2, 2 + len(wanted.group_by))]
+    rows = yield from sql.fetch(
+        f"SELECT count(*), {values} FROM {matching} GROUP BY {', '.join(places)}"
+        f" ORDER BY 1 DESC, {', '.join(f'{place} NULLS LAST' for place in places)}"
+        f" LIMIT {limits.COUNT_GROUPS + 1}"
+    )
+    if len(rows) > limits.COUNT_GROUPS:
+        raise InvalidArgument(
+            f"GROUP BY makes more than {limits.COUNT_GROUPS} groups; narrow the filter"
+        )
+    return [Group(tuple(map(_decode, wanted.group_by, values)), count) for count, *values in rows]
+
+
+def _decode(attribute: Attribute, stored: Any) -> Scalar | None:
+    if attribute == STATUS:
+        return _STATUS_NAMES[stored]
+    if stored is None or attribute.name in SYSTEM:
+        return stored  # type: ignore[no-any-return]
+    return terms.decode(attribute, stored)

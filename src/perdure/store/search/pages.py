@@ -1,0 +1,202 @@
+"""One page of the runs that match a filter.
+
+A page goes on from the sort keys of the last run shown, never from an offset. The default order,
+newest start first, rests on facts that never change, so no run is skipped or shown twice.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from perdure.api.errors import InvalidArgument
+from perdure.core import limits
+from perdure.core.attributes import SYSTEM, Type
+from perdure.core.conditions import Attribute, Filter, Not, OneOf, Or, Order, Within, all_of
+from perdure.core.records import Run
+from perdure.store import workflows
+from perdure.store.database import Plan, Row
+from perdure.store.search.routes import EVERY_RUN, START_TIME, Route, Routes
+from perdure.store.search.sql import COLUMNS, Sql, fits_column, opaque
+
+# A route of up to this many entries, or this many for each run of the page, is read whole.
+FEW, FEW_PER_RUN = 1000, 30
+# Larger details are fetched apart, and only as many as a reply can hold.
+SMALL_DETAILS_BYTES = 2048
+RUN_ID = Attribute("RunId", SYSTEM["RunId"])
+NEVER_NULL = {"WorkflowId", "RunId", "WorkflowType", "TaskQueue", "StartTime", "ExecutionTime"}
+
+# The sort keys of a run. It comes back from callers, so it may hold anything.
+Position = Sequence[object]
+
+
+class Found(NamedTuple):
+    workflow_id: str
+    run: Run
+
+
+class Page(NamedTuple):
+    runs: list[Found]
+    # Where the next page goes on from, if there is one.
+    last: Position | None
+
+
+def read(namespace_id: int, wanted: Filter, size: int, after: Position | None) -> Plan[Page]:
+    keys = _keys(wanted.order_by or (Order(START_TIME, descending=True),))
+    if after is not None:
+        _check_position(keys, after)
+    in_start_order = [key.attribute for key in keys] == [START_TIME, RUN_ID]
+    if in_start_order and keys[0].descending == keys[1].descending:
+        rows = yield from _in_start_order(namespace_id, wanted, keys[0].descending, size + 1, after)
+    else:
+        rows = yield from _in_any_order(namespace_id, wanted, keys, size + 1, after)
+
+    shown, room = [], limits.PAGE_BYTES
+    for row in rows[:size]:
+        room -= row[3] or 0
+        if room < 0 and shown:
+            break
+        shown.append(row)
+    runs = [Found(row[0], workflows.decode_run(row[1], row[2])) for row in shown]
+    large = {
+        ((namespace_id, found.workflow_id), found.run.run_id): found.run
+        for found, row in zip(runs, shown, strict=True)
+        if row[3] and row[2] is None
+    }
+    for name, whole in (yield from workflows.load_runs(large)).items():
+        large[name].details = whole.details
+    return Page(runs, tuple(shown[-1])[4:] if len(shown) < len(rows) else None)
+
+
+def _keys(asked: tuple[Order, ...]) -> list[Order]:
+    """The order, with what it takes to break every tie."""
+    keys: dict[Attribute, Order] = {}
+    for key in (*asked, *(Order(tie, asked[-1].descending) for tie in (START_TIME, RUN_ID))):
+        keys.setdefault(key.attribute, key)
+    return list(keys.values())
+
+
+def _check_position(keys: list[Order], position: Position) -> None:
+    def fits(attribute: Attribute, value: object) -> bool:
+        if value is None:
+            return attribute.name not in NEVER_NULL
+        if attribute.name not in COLUMNS:
+            return type(value) is bytes
+        textual = attribute.type is Type.Keyword and attribute.name != "ExecutionStatus"
+        return type(value) is (str if textual else int) and fits_column(value)
+
+    if len(keys) != len(position) or not all(map(fits, (k.attribute for k in keys), position)):
+        raise InvalidArgument("next_page_token does not belong to this list")
+
+
+def _in_start_order(
+    namespace_id: int, wanted: Filter, descending: bool, size: int, after: Any
+) -> Plan[list[Row]]:
+    sql, condition = Sql(), wanted.condition
+    if after:
+        started_at, run_id = after
+        further = Within(RUN_ID, high=run_id) if descending else Within(RUN_ID, run_id + "\0")
+        no_tie = Not(OneOf(START_TIME, (started_at,)))
+        onward = _up_to(started_at, not descending)
+        condition = all_of(condition, onward, Or((no_tie, further)))
+    routes = Routes(sql, namespace_id, condition)
+    direction = "DESC" if descending else "ASC"
+    order = f"ORDER BY k0 {direction}, k1 {direction}"
+
+    def follow(route: Route, period: Within | None = None) -> Plan[list[Row]]:
+        remainder = routes.remainder(route)
+        heads = [
+            f"SELECT {'DISTINCT ' * arm.repeats}{routes.started_at(arm)} AS k0,"
+            f" {arm.alias}.run_id AS k1 FROM {routes.source(arm, period)}"
+            f"{routes.checked(arm, remainder)} {order} LIMIT {size}"
+            for arm in route.arms
+        ]
+        page = heads[0]
+        if len(heads) > 1:
+            merged = " UNION ".join(f"SELECT * FROM ({head}) head" for head in heads)
+            page = f"{merged} {order} LIMIT {size}"
+        return sql.fetch(_with_runs(page, "k1", order))
+
+    walks = [route for route in routes.all if route.in_start_order] or [EVERY_RUN]
+    sorts = [route for route in routes.all if not route.in_start_order]
+    if len(walks) == 1 and not sorts:
+        return (yield from follow(walks[0]))
+
+    few = max(FEW, FEW_PER_RUN * size)
+    extents = yield from routes.measure(walks + sorts, few, descending)
+    if short := [extent for extent in extents if extent.reached is None]:
+        return (yield from follow(min(short, key=lambda extent: extent.entries).route))
+    # All are long. The sparsest walk is the one whose first entries reach furthest.
+    reached, walk = (min if descending else max)(
+        ((extent.reached or 0, extent.route) for extent in extents[: len(walks)]),
+        key=lambda pair: pair[0],
+    )
+    if not sorts:
+        return (yield from follow(walk))
+    # A walk fills a page at once if matches are common here, and may take for ever if not.
+    rows = yield from follow(walk, _up_to(reached, descending))
+    if len(rows) == size:
+        return rows
+    choices = sorts if walk is EVERY_RUN else [walk, *sorts]
+    return (yield from follow((yield from routes.shortest(choices, 8 * few))))
+
+
+def _up_to(started_at: int, descending: bool) -> Within:
+    """The start times that come no later than this one in that order."""
+    return Within(START_TIME, started_at) if descending else Within(START_TIME, high=started_at + 1)
+
+
+def _in_any_order(
+    namespace_id: int, wanted: Filter, keys: list[Order], size: int, after: Position | None
+) -> Plan[list[Row]]:
+    sql = Sql()
+    routes = Routes(sql, namespace_id, wanted.condition)
+    present = NEVER_NULL | {
+        part.attribute.name for part in routes.parts if isinstance(part, OneOf | Within)
+    }
+    values = [sql.value_of(key.attribute) for key in keys]
+    # Said only where it matters, as it keeps the databases from reading an index in order.
+    order = "ORDER BY " + ", ".join(
+        f"k{number} {'DESC' if key.descending else 'ASC'}"
+        + " NULLS LAST" * (key.attribute.name not in present)
+        for number, key in enumerate(keys)
+    )
+    in_order = [route for route in routes.all if [a.sorted_by for a in route.arms] == values[:1]]
+    extents = (yield from routes.measure(routes.all, FEW)) if routes.all else []
+    if in_order and all(extent.reached is not None for extent in extents):
+        route = in_order[0]
+    else:
+        route = yield from routes.shortest(routes.all, FEW)
+    matching = routes.matching(route)
+    if after:
+        matching += f" AND {opaque(_beyond(sql, keys, values, after))}"
+        if keys[0].attribute.name in present & COLUMNS.keys() and after[0] is not None:
+            matching += f" AND {values[0]} {'<=' if keys[0].descending else '>='} "
+            matching += sql.bind(after[0])
+    columns = ", ".join(f"{value} AS k{number}" for number, value in enumerate(values))
+    run_id = f"k{[key.attribute for key in keys].index(RUN_ID)}"
+    page = f"SELECT {columns} FROM {matching} {order} LIMIT {size}"
+    return (yield from sql.fetch(_with_runs(page, run_id, order)))
+
+
+def _beyond(sql: Sql, keys: list[Order], values: list[str], position: Position) -> str:
+    """Whether a run sorts after the position. Nulls come last in either direction."""
+    beyond = "false"
+    for key, value, seen in reversed(list(zip(keys, values, position, strict=True))):
+        if seen is None:
+            beyond = f"({value} IS NULL AND {beyond})"
+        else:
+            bound, further = sql.bind(seen), "<" if key.descending else ">"
+            beyond = (
+                f"({value} {further} {bound} OR {value} IS NULL"
+                f" OR ({value} = {bound} AND {beyond}))"
+            )
+    return beyond
+
+
+def _with_runs(page: str, run_id: str, order: str) -> str:
+    # In the same statement, so that each run is shown as it was when it matched.
+    return (
+        "SELECT r.workflow_id, r.data,"
+        f" CASE WHEN length(d.data) <= {SMALL_DETAILS_BYTES} THEN d.data END, length(d.data), p.*"
+        f" FROM ({page}) p CROSS JOIN runs r LEFT JOIN run_details d ON d.run_id = r.run_id"
+        f" WHERE r.run_id = p.{run_id} {order}"
+    )

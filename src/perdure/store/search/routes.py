@@ -1,0 +1,283 @@
+"""The indexes through which a filter's runs can be reached, and how far each way is.
+
+The choice is not left to the databases. SQLite keeps no statistics, and PostgreSQL's cannot say
+that the runs of some import are all a year old. Instead, the head of each index range is counted.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from perdure.core.attributes import STATUSES, SYSTEM
+from perdure.core.conditions import (
+    And,
+    Attribute,
+    Condition,
+    Not,
+    OneOf,
+    Or,
+    Within,
+    conjuncts,
+    matches,
+    names_in,
+)
+from perdure.core.literals import SMALLEST
+from perdure.store.database import Plan
+from perdure.store.search.sql import FENCE, Sql, opaque
+
+# Every arm repeats the filter, so a longer IN is read as one range and sorted.
+MOST_ARMS = 16
+MOST_ROUTES = 6
+START_TIME = Attribute("StartTime", SYSTEM["StartTime"])
+STATUS = Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"])
+
+_INDEXED = {
+    "WorkflowId": ["s.workflow_id"],
+    "ParentWorkflowId": ["s.parent_id"],
+    "RootWorkflowId": ["s.root_id", "s.workflow_id"],
+    "CloseTime": ["s.closed_at"],
+}
+# A run's own row gives its workflow ID, which saves three indexes.
+_BY_RUN_ID = {
+    "RunId": "WorkflowId",
+    "ParentRunId": "ParentWorkflowId",
+    "RootRunId": "RootWorkflowId",
+}
+
+
+class Arm(NamedTuple):
+    """One range of one index: of the summaries `s`, or of the terms `t`."""
+
+    alias: str
+    where: str
+    # What the index is sorted by, unless that is the start time.
+    sorted_by: str = ""
+    # Whether one run can have several entries.
+    repeats: bool = False
+
+
+class Route(NamedTuple):
+    """Arms that between them hold every match."""
+
+    arms: list[Arm]
+    # The parts of the filter that are true of everything in the arms.
+    proves: tuple[Condition, ...] = ()
+
+    @property
+    def in_start_order(self) -> bool:
+        return not any(arm.sorted_by for arm in self.arms)
+
+
+EVERY_RUN = Route([Arm("s", "true")])
+
+
+class Extent(NamedTuple):
+    route: Route
+    entries: int
+    # For a route in start order that was not counted to its end: how far the count got.
+    reached: int | None
+
+
+class Routes:
+    def __init__(self, sql: Sql, namespace_id: int, condition: Condition) -> None:
+        self._sql = sql
+        self._namespace = sql.bind(namespace_id)
+        self.parts = _merge_ranges(conjuncts(condition))
+        self._period = _period(self.parts)
+        self.all = self._routes(self.parts)[:MOST_ROUTES]
+
+    def source(self, arm: Arm, period: Within | None = None) -> str:
+        """The FROM and WHERE of an arm's entries, within the filter's period and this one."""
+        table = "summaries s" if arm.alias == "s" else "terms t"
+        where = f"{table} WHERE {arm.alias}.namespace_id = {self._namespace} AND {arm.where}"
+        (both,) = _merge_ranges([self._period, period or self._period])
+        if isinstance(both, Within) and both != Within(START_TIME):
+            where += f" AND {self._sql.on_column(self.started_at(arm), both)}"
+        return where
+
+    def started_at(self, arm: Arm) -> str:
+        # The sum keeps the database from leaving the arm's index for one in start order.
+        return f"{arm.alias}.started_at{' + 0' if arm.sorted_by else ''}"
+
+    def remainder(self, route: Route) -> str:
+        """What must still be checked of the summaries on a route, if anything."""
+        left = tuple(
+            part
+            for part in self.parts
+            if part not in route.proves
+            and not (_is_range(part) and names_in(part) == {"StartTime"})
+        )
+        return opaque(self._sql.condition(And(left))) if left else ""
+
+    def checked(self, arm: Arm, remainder: str) -> str:
+        """The remainder, as an addition to the arm's WHERE."""
+        if not remainder or arm.alias == "s":
+            return remainder and f" AND {remainder}"
+        return (
+            f" AND EXISTS (SELECT 1 FROM summaries s WHERE s.namespace_id = {self._namespace}"
+            f" AND s.started_at = t.started_at AND s.run_id = t.run_id AND {remainder} {FENCE})"
+        )
+
+    def matching(self, route: Route) -> str:
+        """The FROM and WHERE of all the matching summaries, in no order."""
+        remainder = self.remainder(route)
+        if len(route.arms) == 1 and route.arms[0].alias == "s":
+            source = self.source(route.arms[0])
+        else:
+            keys = " UNION ALL ".join(
+                f"SELECT {arm.alias}.started_at, {arm.alias}.run_id FROM {self.source(arm)}"
+                for arm in route.arms
+            )
+            source = (
+                f"summaries s WHERE s.namespace_id = {self._namespace}"
+                f" AND (s.started_at, s.run_id) IN (SELECT * FROM ({keys}) reached)"
+            )
+        return f"{source} AND {remainder}" if remainder else source
+
+    def measure(
+        self, routes: list[Route], limit: int, descending: bool = True
+    ) -> Plan[list[Extent]]:
+        """Count each arm's entries, up to the limit."""
+        direction, furthest = ("DESC", "min") if descending else ("ASC", "max")
+        rows = yield from self._sql.fetch(
+            " UNION ALL ".join(
+                f"SELECT {number}, count(*), {furthest}(started_at) FROM"
+                f" (SELECT {arm.alias}.started_at FROM {self.source(arm)}"
+                f" ORDER BY {arm.sorted_by or self.started_at(arm)} {direction} LIMIT {limit}) head"
+                for number, route in enumerate(routes)
+                for arm in route.arms
+            )
+        )
+        extents = []
+        for number, route in enumerate(routes):
+            heads = [(count, time) for owner, count, time in rows if owner == number]
+            cut = [time for count, time in heads if count == limit]
+            reached = (max if descending else min)(cut, default=None)
+            extents.append(Extent(route, sum(count for count, _ in heads), reached))
+        return extents
+
+    def shortest(self, routes: list[Route], limit: int) -> Plan[Route]:
+        """The route with the fewest entries, found without counting any much further than it."""
+        while len(routes) > 1:
+            extents = yield from self.measure(routes, limit)
+            if ended := [extent for extent in extents if extent.reached is None]:
+                return min(ended, key=lambda extent: extent.entries).route
+            limit *= 8
+        return routes[0] if routes else EVERY_RUN
+
+    def _routes(self, parts: list[Condition]) -> list[Route]:
+        routes = [route for part in parts if (route := self._route(part))]
+        return routes + list(self._by_status_and_type(parts))
+
+    def _route(self, part: Condition) -> Route | None:
+        if isinstance(part, Or):
+            return self._either(part)
+        if not isinstance(part, OneOf | Within):
+            return None
+        name, sql = part.attribute.name, self._sql
+        if name in _BY_RUN_ID and isinstance(part, OneOf):
+            ids = f"SELECT r.workflow_id FROM runs r WHERE {sql.on_column('r.run_id', part)}"
+            columns = _INDEXED[_BY_RUN_ID[name]]
+            single = len(part.values) == 1
+            where = f"= ({ids})" if single else f"IN ({ids})"
+            return Route([Arm("s", f"{column} {where}", column) for column in columns])
+        tests, exact = _one_by_one(part)
+        if name in _INDEXED:
+            arms = [
+                Arm("s", sql.on_column(column, test), "" if exact else column)
+                for column in _INDEXED[name]
+                for test in tests
+            ]
+            return Route(arms, (part,) if len(_INDEXED[name]) == 1 else ())
+        if name in SYSTEM:
+            return None
+        repeats = part.attribute.is_plural and not exact
+        sorted_by = "" if exact else "t.term"
+        return Route(
+            [Arm("t", sql.on_term("t.term", t), sorted_by, repeats) for t in tests], (part,)
+        )
+
+    def _either(self, part: Or) -> Route | None:
+        arms: list[Arm] = []
+        proven = True
+        for choice in part.parts:
+            parts = _merge_ranges(conjuncts(choice))
+            routes = self._routes(parts)
+            if not routes:
+                return None
+            arms += routes[0].arms
+            proven &= all(part in routes[0].proves for part in parts)
+        return Route(arms, (part,) if proven else ()) if 0 < len(arms) <= MOST_ARMS else None
+
+    def _by_status_and_type(self, parts: list[Condition]) -> Iterator[Route]:
+        about_status = tuple(filter(_depends_on_status_alone, parts))
+        statuses = tuple(
+            status
+            for status in STATUSES
+            if matches(
+                And(about_status),
+                {STATUS.name: status, "CloseTime": None if status in _OPEN else 0},
+            )
+        )
+        each = [self._sql.on_column("s.status", OneOf(STATUS, (s,))) for s in statuses] or ["false"]
+        for part in parts:
+            if isinstance(part, OneOf | Within) and part.attribute.name == "WorkflowType":
+                tests, exact = _one_by_one(part)
+                if exact and len(tests) * len(each) <= MOST_ARMS:
+                    types = [self._sql.on_column("s.type", test) for test in tests]
+                    arms = [Arm("s", f"{kind} AND {status}") for kind in types for status in each]
+                    yield Route(arms, (part, *about_status))
+                    return
+                yield Route([Arm("s", self._sql.on_column("s.type", part), "s.type")], (part,))
+        if len(statuses) < len(STATUSES):
+            yield Route([Arm("s", status) for status in each], about_status)
+
+
+_OPEN = ("Running", "Paused")
+_CLOSED = Within(Attribute("CloseTime", SYSTEM["CloseTime"]))
+
+
+def _depends_on_status_alone(part: Condition) -> bool:
+    return names_in(part) == {STATUS.name} or part in (_CLOSED, Not(_CLOSED))
+
+
+def _one_by_one(test: OneOf | Within) -> tuple[list[OneOf | Within], bool]:
+    """Split a short IN. Also say whether each resulting test is for exactly one value."""
+    if isinstance(test, OneOf) and 0 < len(test.values) <= MOST_ARMS // 2:
+        return [OneOf(test.attribute, (value,)) for value in test.values], True
+    return [test], False
+
+
+def _is_range(part: Condition) -> bool:
+    return isinstance(part, Within)
+
+
+def _merge_ranges(parts: Iterable[Condition]) -> list[Condition]:
+    ranges: dict[Attribute, Within] = {}
+    others: list[Condition] = []
+    for part in parts:
+        if not isinstance(part, Within) or part.attribute.is_plural:
+            others.append(part)
+            continue
+        both = (part, ranges.get(part.attribute, part))
+        ranges[part.attribute] = Within(
+            part.attribute,
+            max((each.low for each in both if each.low is not None), default=None),
+            min((each.high for each in both if each.high is not None), default=None),
+        )
+    return [*others, *ranges.values()]
+
+
+def _period(parts: list[Condition]) -> Within:
+    """When the matching runs can have started."""
+    bounds = [Within(START_TIME)]
+    for part in parts:
+        if isinstance(part, OneOf) and part.attribute == START_TIME:
+            times = [int(value) for value in part.values] or [SMALLEST]
+            bounds.append(Within(START_TIME, min(times), max(times) + 1))
+        elif isinstance(part, Within) and part.attribute == START_TIME:
+            bounds.append(part)
+        elif isinstance(part, Within) and part.attribute.name in ("CloseTime", "ExecutionTime"):
+            bounds.append(Within(START_TIME, high=part.high))
+    (period,) = _merge_ranges(bounds)
+    assert isinstance(period, Within)
+    return period
