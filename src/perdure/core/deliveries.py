@@ -13,6 +13,7 @@ from perdure.api.errors import AlreadyExists, InvalidArgument
 from perdure.core import children, endings, externals, history, runs, signals, starts
 from perdure.core import workflow_tasks as tasks
 from perdure.core.records import (
+    AdoptChild,
     AnyLetter,
     CancelExternal,
     ChildClosed,
@@ -20,6 +21,7 @@ from perdure.core.records import (
     Parent,
     ParentClosed,
     Receipt,
+    ScheduledRunClosed,
     SignalExternal,
     StartChild,
 )
@@ -28,7 +30,7 @@ from perdure.core.workflow import WAIT, Wait, Workflow
 DONE = Receipt("")
 REFUSED = Receipt("", refused=True)
 # The others can be applied twice without harm.
-NEEDS_RECEIPT = (StartChild, SignalExternal, CancelExternal)
+NEEDS_RECEIPT = (StartChild, SignalExternal, CancelExternal, AdoptChild)
 
 
 def receive(workflow: Workflow, sender: str, mail: list[AnyLetter]) -> list[Receipt] | Wait:
@@ -46,7 +48,10 @@ def receive(workflow: Workflow, sender: str, mail: list[AnyLetter]) -> list[Rece
         if receipt is None:
             receipt = _apply(workflow, sender, letter, existing)
             if isinstance(letter, NEEDS_RECEIPT) and workflow.current:
-                receipt = Receipt(workflow.run.run_id, refused=receipt.refused, full=receipt.full)
+                run = workflow.run
+                receipt = Receipt(
+                    run.run_id, run.first_run_id, refused=receipt.refused, full=receipt.full
+                )
                 workflow.give_receipt(_key(letter), receipt)
         receipts.append(receipt)
     return receipts
@@ -66,10 +71,12 @@ def acknowledge(workflow: Workflow, mail: list[AnyLetter], receipts: list[Receip
             externals.record_signal(workflow, letter, receipt)
         elif isinstance(letter, CancelExternal):
             externals.record_cancel(workflow, letter, receipt)
+        elif isinstance(letter, AdoptChild) and receipt.refused:
+            children.record_missed_end(workflow, letter, receipt)
 
 
 def _key(letter: Letter) -> str:
-    return f"{letter.__struct_config__.tag}:{letter.run_id}:{letter.event_id}"
+    return f"{letter.__struct_config__.tag}:{letter.author or letter.run_id}:{letter.event_id}"
 
 
 def _apply(workflow: Workflow, sender: str, letter: AnyLetter, existing_runs: set[str]) -> Receipt:
@@ -108,6 +115,16 @@ def _apply(workflow: Workflow, sender: str, letter: AnyLetter, existing_runs: se
                 _request_cancel(workflow, sender, letter, "")
             else:
                 endings.terminate(workflow, "by parent close policy", "history-service")
+        case AdoptChild():
+            if not workflow.is_open or workflow.run.first_run_id != letter.first_run_id:
+                return REFUSED
+            children.name_parent(
+                workflow, workflow.run, Parent(sender, letter.run_id, letter.event_id)
+            )
+            workflow.touch_run()
+            workflow.changes.details.add(workflow.run.run_id)
+        case ScheduledRunClosed():
+            raise AssertionError("a letter for a schedule was brought to a workflow")
         case _:
             assert_never(letter)
     return DONE

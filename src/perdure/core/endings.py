@@ -8,9 +8,20 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 
 from perdure.api import enums
-from perdure.core import cron, fields, letters, queries, retries, runs, updates, workflow_tasks
+from perdure.core import (
+    cron,
+    fields,
+    letters,
+    queries,
+    retries,
+    runs,
+    updates,
+    versioning,
+    workflow_tasks,
+)
 from perdure.core.commands import Apply, BadCommand, Completion
 from perdure.core.records import (
+    TO_SCHEDULE,
     Activity,
     Buffered,
     Child,
@@ -18,6 +29,7 @@ from perdure.core.records import (
     FirstTaskDelay,
     ParentClosed,
     RunTimeout,
+    ScheduledRunClosed,
     Timer,
     WorkflowTask,
 )
@@ -91,6 +103,7 @@ def plan_continue(completion: Completion, command: Command) -> Apply:
     asked = command.continue_as_new_workflow_execution_command_attributes
     successor = runs.draft(workflow, asked, run.execution_timeout, like=run)
     backoff = fields.check_span("backoff_start_interval", asked.backoff_start_interval)
+    fields.check_enum(asked, "initial_versioning_behavior")
     _plan_close(completion)
 
     def apply() -> None:
@@ -106,6 +119,7 @@ def plan_continue(completion: Completion, command: Command) -> Apply:
             started.priority.MergeFromString(run.priority)
         if run.parent:
             runs.name_lineage(workflow, successor, run.parent, run.root)
+        versioning.hand_to_continuation(workflow, started, asked)
         _link(workflow, successor)
 
         event = completion.record(enums.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW, command)
@@ -113,6 +127,7 @@ def plan_continue(completion: Completion, command: Command) -> Apply:
         continued.workflow_task_completed_event_id = completion.event_id
         continued.new_execution_run_id = _run_id_of(successor)
         continued.initiator = asked.initiator
+        continued.initial_versioning_behavior = asked.initial_versioning_behavior
         fields.copy_fields(asked, continued, "backoff_start_interval")
         fields.copy_fields(
             started,
@@ -135,8 +150,14 @@ def terminate_asked(workflow: Workflow, request: TerminateWorkflowExecutionReque
 
 
 def terminate(
-    workflow: Workflow, reason: str, identity: str, details: Payloads | None = None
+    workflow: Workflow,
+    reason: str,
+    identity: str,
+    details: Payloads | None = None,
+    *,
+    superseded: bool = False,
 ) -> HistoryEvent:
+    """A run that is `superseded` by a reset leaves its parent and its callers to the new run."""
     _interrupt(workflow)
     event = workflow.append(enums.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED)
     terminated = event.workflow_execution_terminated_event_attributes
@@ -144,7 +165,7 @@ def terminate(
     terminated.identity = identity
     if details is not None:
         terminated.details.CopyFrom(details)
-    _close(workflow, enums.WORKFLOW_EXECUTION_STATUS_TERMINATED, event)
+    _close(workflow, enums.WORKFLOW_EXECUTION_STATUS_TERMINATED, event, superseded=superseded)
     return event
 
 
@@ -187,6 +208,7 @@ def _after_failure(
             started.initiator = enums.CONTINUE_AS_NEW_INITIATOR_RETRY
             started.attempt = run.attempt + 1
             put(started.first_workflow_task_backoff, delay)
+            versioning.hand_to_repeat(workflow, started, retry=True)
             successor = _link(workflow, event)
     if successor := successor or _next_tick(workflow):
         successor.workflow_execution_started_event_attributes.continued_failure.CopyFrom(failure)
@@ -205,6 +227,7 @@ def _next_tick(workflow: Workflow) -> HistoryEvent | None:
     started.attempt = 1
     tick = cron.next_tick(started.cron_schedule, run.executes_at, workflow.now)
     put(started.first_workflow_task_backoff, tick - workflow.now)
+    versioning.hand_to_repeat(workflow, started, retry=False)
     return _link(workflow, event)
 
 
@@ -228,9 +251,14 @@ def _run_id_of(successor: HistoryEvent | None) -> str:
 
 
 def _close(
-    workflow: Workflow, status: int, event: HistoryEvent, successor: HistoryEvent | None = None
+    workflow: Workflow,
+    status: int,
+    event: HistoryEvent,
+    successor: HistoryEvent | None = None,
+    *,
+    superseded: bool = False,
 ) -> None:
-    run = workflow.run
+    run, continues = workflow.run, superseded or successor is not None
     run.status, run.closed_at = status, workflow.now
     run.sticky_queue, run.sticky_timeout, run.closing = "", 0, False
     for item in [item for item in workflow.items.values() if isinstance(item, ENDS_WITH_THE_RUN)]:
@@ -240,7 +268,7 @@ def _close(
                 item.close_policy, target=item.workflow_id, run_id=run.run_id, event_id=item.id
             )
             letters.post(workflow, notice)
-    if run.parent and not successor:
+    if run.parent and not continues:
         report = ChildClosed(
             run.parent,
             run.first_run_id,
@@ -250,7 +278,18 @@ def _close(
             event_id=event.event_id,
         )
         letters.post(workflow, report)
-    updates.end_with_run(workflow, continues=successor is not None)
+    if run.origin and not continues:
+        outcome = ScheduledRunClosed(
+            run.origin,
+            run.first_run_id,
+            status,
+            event.SerializeToString(),
+            target=TO_SCHEDULE,
+            run_id=run.run_id,
+            event_id=event.event_id,
+        )
+        letters.post(workflow, outcome)
+    updates.end_with_run(workflow, continues=continues)
     queries.release_waiting(workflow)
     if successor:
         runs.begin(workflow, successor, _run_id_of(successor))

@@ -4,14 +4,16 @@ import re
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import Priority
 
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import limits
-from perdure.core.time import Nanos, nanos
+from perdure.core.time import Instant, Nanos, nanos
 
 LOWEST_PRIORITY = 5
 DEFAULT_PRIORITY = 3
+FAIRNESS_KEY_BYTES = 64
 RUN_ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -55,6 +57,13 @@ def check_span(name: str, span: Duration) -> Nanos:
     return value
 
 
+def check_instant(name: str, stamp: Timestamp) -> Instant:
+    try:
+        return stamp.ToNanoseconds()
+    except ValueError:
+        raise InvalidArgument(f"{name} is not a valid timestamp") from None
+
+
 def check_enum(message: Message, field: str) -> None:
     """Refuse a number that the field's enum does not name."""
     value = getattr(message, field)
@@ -66,6 +75,17 @@ def check_enum(message: Message, field: str) -> None:
 def check_priority(priority: Priority) -> None:
     if not 0 <= priority.priority_key <= LOWEST_PRIORITY:
         raise InvalidArgument(f"priority_key must be between 1 and {LOWEST_PRIORITY}")
+    check_fairness_key(priority.fairness_key)
+    if not priority.fairness_weight >= 0:
+        raise InvalidArgument("fairness_weight must be zero or more")
+
+
+def check_fairness_key(key: str) -> str:
+    if (size := len(key.encode())) > FAIRNESS_KEY_BYTES:
+        raise InvalidArgument(
+            f"fairness_key is {size} bytes long; the limit is {FAIRNESS_KEY_BYTES}"
+        )
+    return check_id("fairness_key", key, required=False)
 
 
 def refuse_unbuilt(message: Message, *fields: str) -> None:

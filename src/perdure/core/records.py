@@ -30,6 +30,7 @@ class Namespace(Value, frozen=True):
     owner_email: str = ""
     data: dict[str, str] = {}
     retention: Nanos = 0
+    deleted_at: Instant = 0
 
 
 class Execution(Value, frozen=True):
@@ -39,6 +40,14 @@ class Execution(Value, frozen=True):
 
 class Parent(Execution, frozen=True):
     initiated_id: int
+
+
+class Origin(Value, frozen=True):
+    """The action of a schedule that began a chain of runs."""
+
+    schedule_id: str
+    request_id: str
+    started_at: Instant
 
 
 class Details(Value, frozen=True):
@@ -52,6 +61,41 @@ class Details(Value, frozen=True):
 
 
 NO_DETAILS = Details()
+
+
+class Override(Value, frozen=True):
+    behavior: int
+    version: str = ""
+    # It ends when a workflow task completes on that version.
+    once: bool = False
+
+
+class Versioning(Value, frozen=True):
+    """See `versioning.py`."""
+
+    # As the last workflow task's worker reported them, or as they were inherited.
+    behavior: int = 0
+    version: str = ""
+    override: Override | None = None
+    used: tuple[str, ...] = ()
+    # The newer version of which this run was told, and one that an earlier run chose not to take.
+    told: str | None = None
+    declined: str | None = None
+    # How continue-as-new asked the first workflow task to be routed.
+    initial: int = 0
+
+
+NO_VERSIONING = Versioning()
+
+
+class Rank(Value, frozen=True):
+    """See `ranks.py`."""
+
+    lane: str = str(DEFAULT_PRIORITY)
+    weight: float = 1.0
+
+
+PLAIN = Rank()
 
 
 class Run(Record):
@@ -69,6 +113,7 @@ class Run(Record):
     attempt: int = 1
     parent: Parent | None = None
     root: Execution | None = None
+    origin: Origin | None = None
     priority: bytes = b""
     details: Details = NO_DETAILS
 
@@ -87,6 +132,12 @@ class Run(Record):
     closing: bool = False
     # Workflow tasks that failed or timed out since one last completed.
     task_failures: int = 0
+    # The run that a reset made from this one, and when the run that this one copies began.
+    reset_run_id: str = ""
+    first_started_at: Instant = 0
+    versioning: Versioning = NO_VERSIONING
+    # The worker version that its tasks wait for, as follows from `versioning`.
+    pin: str = ""
 
 
 class Receipt(Value, frozen=True):
@@ -128,7 +179,7 @@ class Task(Pending, kw_only=True):
 
     queue: str
     sticky: bool = False
-    priority: int = DEFAULT_PRIORITY
+    rank: Rank = PLAIN
     # When it joined its queue. Zero while it is leased or held back.
     ready_at: Instant = 0
     # Names the present attempt, since event IDs repeat across transient attempts.
@@ -165,6 +216,14 @@ class Activity(Task, tag="activity"):
     failed_at: Instant = 0
     failure: bytes = b""
     cancel_requested_id: int = 0
+    # Who paused it and why. While this is set, no attempt begins.
+    pause: bytes = b""
+    # An operator reset it during the running attempt, and perhaps asked to forget its progress.
+    was_reset: bool = False
+    drops_heartbeat: bool = False
+    # The definition as the workflow gave it, once an operator has changed it.
+    original: bytes = b""
+    worker_version: str = ""
 
 
 class Query(Task, tag="query"):
@@ -172,6 +231,7 @@ class Query(Task, tag="query"):
     body: bytes
     expires_at: Instant
     normal_queue: str = ""
+    pin: str = ""
 
 
 class Answer(Pending, tag="answer"):
@@ -222,6 +282,8 @@ class Letter(Pending, kw_only=True):
     # The run that wrote the letter, and its event that asked for it.
     run_id: str
     event_id: int
+    # If a reset copied that event, the run that first had it, which may have sent the letter too.
+    author: str = ""
 
 
 class StartChild(Letter, tag="start-child"):
@@ -253,8 +315,27 @@ class ParentClosed(Letter, tag="parent-closed"):
     policy: int
 
 
+class AdoptChild(Letter, tag="adopt-child"):
+    """A reset has put a new run in the place of the child's parent."""
+
+    first_run_id: str
+
+
+# The target of letters that go to a schedule. No workflow has this ID.
+TO_SCHEDULE = ""
+
+
+class ScheduledRunClosed(Letter, tag="scheduled-run-closed"):
+    origin: Origin
+    first_run_id: str
+    status: int
+    close_event: bytes
+
+
 AnyTask: TypeAlias = WorkflowTask | Activity | Query
-AnyLetter: TypeAlias = StartChild | SignalExternal | CancelExternal | ChildClosed | ParentClosed
+AnyLetter: TypeAlias = (
+    StartChild | SignalExternal | CancelExternal | ChildClosed | ParentClosed | AdoptChild | ScheduledRunClosed
+)
 Item: TypeAlias = (
     AnyTask | AnyLetter | Answer | Update | Timer | FirstTaskDelay | RunTimeout | Child | Buffered
 )

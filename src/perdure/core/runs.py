@@ -128,6 +128,8 @@ def take_over(workflow: Workflow, run: Run) -> None:
         # A start needs no receipt of its own while its run is the current one.
         receipt = Receipt(previous.run_id, previous.first_run_id)
         workflow.give_receipt(start_receipt_key(previous.request_id), receipt)
+    if previous and previous.first_run_id == run.first_run_id:
+        run.origin = previous.origin
     workflow.replace_run(run)
     if run.details is not NO_DETAILS:
         workflow.changes.details.add(run.run_id)

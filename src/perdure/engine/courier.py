@@ -5,17 +5,31 @@ from functools import partial
 from perdure.api.errors import ServiceError
 from perdure.core import deliveries
 from perdure.core.letters import Mail
-from perdure.core.records import AnyLetter, Namespace
-from perdure.core.workflow import WAIT
+from perdure.core.records import (
+    TO_SCHEDULE,
+    AdoptChild,
+    AnyLetter,
+    Namespace,
+    Receipt,
+    ScheduledRunClosed,
+)
+from perdure.core.workflow import WAIT, Wait
+from perdure.engine import histories
 from perdure.engine.background import Background
+from perdure.engine.scheduler import Scheduler
 from perdure.engine.writer import Writer
+from perdure.store.database import Database
 
 PATIENCE_S = 30
 
 
 class Courier:
-    def __init__(self, writer: Writer, background: Background) -> None:
+    def __init__(
+        self, database: Database, writer: Writer, scheduler: Scheduler, background: Background
+    ) -> None:
+        self._database = database
         self._writer = writer
+        self._scheduler = scheduler
         self._background = background
         # For each route being served, the letters to take on its next trip.
         self._routes: dict[tuple[int, str, str], list[AnyLetter]] = {}
@@ -36,13 +50,33 @@ class Courier:
         try:
             while mail := self._routes[route]:
                 self._routes[route] = []
-                receive = partial(deliveries.receive, sender=sender, mail=mail)
-                receipts = await self._writer.watch(namespace, target, receive, PATIENCE_S)
+                receipts = await self._deliver(namespace, sender, target, mail)
                 if receipts is WAIT:
                     return
+                for index, letter in enumerate(mail):
+                    if type(letter) is AdoptChild and receipts[index].refused:
+                        receipts[index] = await self._with_ending(letter, receipts[index])
                 acknowledge = partial(deliveries.acknowledge, mail=mail, receipts=receipts)
                 await self._writer.run(namespace, sender, acknowledge)
         except ServiceError:
             pass  # The letters are still in the outbox, and their deadline sends them again.
         finally:
             del self._routes[route]
+
+    async def _deliver(
+        self, namespace: Namespace, sender: str, target: str, mail: list[AnyLetter]
+    ) -> list[Receipt] | Wait:
+        if target != TO_SCHEDULE:
+            receive = partial(deliveries.receive, sender=sender, mail=mail)
+            return await self._writer.watch(namespace, target, receive, PATIENCE_S)
+        for letter in mail:
+            assert isinstance(letter, ScheduledRunClosed)
+            await self._scheduler.hear(namespace, sender, letter)
+        return [deliveries.DONE] * len(mail)
+
+    async def _with_ending(self, letter: AdoptChild, receipt: Receipt) -> Receipt:
+        """How a child that has already closed ended, which only its history can tell."""
+        still_holds_its_id = receipt.first_run_id == letter.first_run_id
+        run_id = receipt.run_id if still_holds_its_id else letter.first_run_id
+        run_id, event = await histories.end_of_chain(self._database, run_id)
+        return Receipt(run_id, refused=True, outcome=event)

@@ -1,12 +1,12 @@
 """The service that acts on deadlines. It sleeps until the earliest, and keeps none in memory."""
 
 import asyncio
-import contextlib
 from collections import defaultdict
 from functools import partial
 
 from perdure.core import deadlines
 from perdure.core.time import SECOND, Instant
+from perdure.engine.alarm import NEVER, Alarm
 from perdure.engine.clock import Clock
 from perdure.engine.namespaces import Namespaces
 from perdure.engine.writer import Writer
@@ -14,7 +14,6 @@ from perdure.store.database import Database
 from perdure.store.work import due_items
 
 PAGE = 512
-NEVER = 2**63
 RETRY_DELAY = SECOND
 
 
@@ -26,28 +25,7 @@ class Deadlines:
         self._writer = writer
         self._namespaces = namespaces
         self._clock = clock
-        self._next: Instant = 0
-        self._sooner = asyncio.Event()
-
-    def expect(self, due_at: Instant = 0) -> None:
-        """Look at the database no later than this."""
-        if due_at < self._next:
-            self._next = due_at
-            self._sooner.set()
-
-    async def serve_once(self) -> None:
-        while (wait := self._next - self._clock.now()) > 0:
-            self._sooner.clear()
-            with contextlib.suppress(TimeoutError):
-                # Event loops count in milliseconds, and round down.
-                async with asyncio.timeout(wait / SECOND + 0.001):
-                    await self._sooner.wait()
-        self._next = NEVER
-        try:
-            self.expect(await self.expire_once(self._clock.now()))
-        except BaseException:
-            self.expect()
-            raise
+        self.alarm = Alarm(clock, self.expire_once)
 
     async def expire_once(self, now: Instant) -> Instant:
         """Act on what is due by `now`, a page at a time. Return when to look again."""

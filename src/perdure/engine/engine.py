@@ -16,7 +16,7 @@ from perdure.engine import calls
 from perdure.engine.clock import Clock
 from perdure.engine.namespaces import DEFAULT
 from perdure.engine.node import Caller, Node, Settings
-from perdure.store import open_database
+from perdure.store import open_database, schedules
 from perdure.store.work import next_deadline
 
 CHECK_S = 2
@@ -43,6 +43,7 @@ class Engine:
         node = Node(database, settings or Settings(), clock or Clock())
         try:
             await node.check()
+            await node.catalog.refresh()
             with contextlib.suppress(AlreadyExists):
                 await node.namespaces.register(
                     Namespace(0, DEFAULT, node.ids.uuid(node.clock.now()))
@@ -80,7 +81,10 @@ class Engine:
     async def next_deadline(self) -> Instant | None:
         """The earliest stored deadline, once writes and letters under way have landed."""
         await self._settle()
-        return await self.node.database.read(next_deadline(0))
+        # Workflows first: a run's end stays due there until its schedule has heard of it.
+        read = self.node.database.read
+        deadlines = await read(next_deadline(0)), await read(schedules.next_due(0))
+        return min(filter(None, deadlines), default=None)
 
     def end_polls(self) -> None:
         """Answer every long poll now, so that a server can stop without cutting any off."""

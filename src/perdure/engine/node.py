@@ -27,6 +27,7 @@ from perdure.engine.deadlines import Deadlines
 from perdure.engine.ids import Ids
 from perdure.engine.matching import Matching
 from perdure.engine.namespaces import Namespaces
+from perdure.engine.scheduler import Scheduler
 from perdure.engine.writer import Writer
 from perdure.store.database import Database
 
@@ -74,17 +75,21 @@ class Node:
         self.writer = Writer(database, environment, clock, self.ids, self)
         self.matching = Matching(database, self.writer, self.catalog, clock)
         self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
-        self.courier = Courier(database, self.writer, self.background)
+        self.scheduler = Scheduler(
+            database, self.writer, self.namespaces, clock, self.ids, self.background
+        )
+        self.courier = Courier(database, self.writer, self.scheduler, self.background)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
 
     def start(self) -> None:
-        self.clock.on_jump.append(self.deadlines.expect)
+        self.clock.on_jump += self.deadlines.alarm.expect, self.scheduler.alarm.expect
         self.writer.start(self.background)
         self.background.repeat(self.matching.refill_once)
         self.background.repeat(self.matching.budgets.reserve_once)
-        self.background.repeat(self.deadlines.serve_once)
+        self.background.repeat(self.deadlines.alarm.serve_once)
+        self.background.repeat(self.scheduler.alarm.serve_once)
         self.background.repeat(self._follow_others_once)
         self.background.repeat(self._catch_up_once)
         self.background.repeat(self._sweep_once)
@@ -146,7 +151,7 @@ class Node:
         self.courier.send(namespace, sender, mail)
 
     def deadline_committed(self, due_at: Instant) -> None:
-        self.deadlines.expect(due_at)
+        self.deadlines.alarm.expect(due_at)
 
     def lost_track(self) -> None:
         self._astray.set()
@@ -159,7 +164,8 @@ class Node:
         await self._astray.wait()
         self._astray.clear()
         self.matching.doubt_all()
-        self.deadlines.expect()
+        self.deadlines.alarm.expect()
+        self.scheduler.doubt()
         self.writer.recheck_watched()
         await asyncio.sleep(CATCH_UP_S)
 

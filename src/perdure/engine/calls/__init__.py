@@ -5,7 +5,9 @@ from perdure.engine.calls import (  # noqa: F401
     cluster,
     executions,
     messages,
+    namespaces,
     repairs,
+    schedules,
     search,
     workers,
 )

@@ -1,0 +1,121 @@
+"""The one write path of schedules: load, edit, commit under the version that was read.
+
+All edits that are waiting go in one transaction. Nothing is cached, so an idle schedule takes no
+memory, and an edit that changes nothing has still seen the truth. If another process wrote
+first, a schedule's edits are made again.
+"""
+
+import asyncio
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple, TypeAlias
+
+from perdure.api.errors import ServiceError, Unavailable
+from perdure.core.schedules import firing
+from perdure.core.schedules.records import Schedule
+from perdure.core.time import Instant
+from perdure.engine.background import Background
+from perdure.engine.ids import Ids
+from perdure.store import schedules as store
+from perdure.store.database import Database
+from perdure.store.schedules import Key, Stored
+
+# Returns the schedule as it should be. None, on either side, is one that does not exist.
+Edit: TypeAlias = Callable[[Schedule | None], Schedule | None]
+
+BATCH_SCHEDULES = 128
+
+
+class Request(NamedTuple):
+    edit: Edit
+    reply: asyncio.Future[Schedule | None]
+
+
+class Decision(NamedTuple):
+    schedule: Schedule | None
+    row: Stored
+    refusals: dict[Request, ServiceError]
+
+
+class ScheduleWriter:
+    def __init__(
+        self,
+        database: Database,
+        ids: Ids,
+        background: Background,
+        deadline_committed: Callable[[Instant], None],
+    ) -> None:
+        self._database = database
+        self._ids = ids
+        self._background = background
+        self._deadline_committed = deadline_committed
+        self._waiting: dict[Key, list[Request]] = {}
+        self.is_settled = True
+
+    async def read(self, key: Key) -> Schedule | None:
+        return (await self._database.read(store.load([key])))[key].decode()
+
+    def write(self, key: Key, edit: Edit) -> asyncio.Future[Schedule | None]:
+        """Return the schedule as committed, with any other edits of the same batch."""
+        request = Request(edit, asyncio.get_running_loop().create_future())
+        self._waiting.setdefault(key, []).append(request)
+        if self.is_settled:
+            self.is_settled = False
+            self._background.spawn(self._commit_all())
+        return request.reply
+
+    async def _commit_all(self) -> None:
+        batch: dict[Key, list[Request]] = {}
+        try:
+            while keys := list(islice(self._waiting, BATCH_SCHEDULES)):
+                batch = {key: self._waiting.pop(key) for key in keys}
+                try:
+                    await self._commit(batch)
+                except Exception as error:
+                    for requests in batch.values():
+                        _fail(requests, error)
+        except asyncio.CancelledError:
+            for requests in (*batch.values(), *self._waiting.values()):
+                _fail(requests, Unavailable("the engine has stopped"))
+            raise
+        finally:
+            self.is_settled = True
+
+    async def _commit(self, batch: dict[Key, list[Request]]) -> None:
+        found = await self._database.read(store.load(batch))
+        decisions = {}
+        for key, requests in batch.items():
+            try:
+                decisions[key] = _decide(found[key], requests)
+            except Exception as error:  # Our own fault. It need not fail the other schedules.
+                _fail(requests, error)
+        rows = {key: made.row for key, made in decisions.items() if made.row != found[key]}
+        saved = await self._database.write(store.save(rows, self._ids.nonce())) if rows else set()
+        for key, (schedule, row, refusals) in decisions.items():
+            if key in rows and key not in saved:
+                self._waiting[key] = batch[key] + self._waiting.get(key, [])
+                continue
+            for request, refusal in refusals.items():
+                _fail([request], refusal)
+            for request in batch[key]:
+                if not request.reply.done():
+                    request.reply.set_result(schedule)
+            if row.due_at:
+                self._deadline_committed(row.due_at)
+
+
+def _decide(row: Stored, requests: list[Request]) -> Decision:
+    schedule, refusals = row.decode(), {}
+    for request in requests:
+        try:
+            schedule = request.edit(schedule)
+        except ServiceError as error:
+            refusals[request] = error
+    due_at = firing.due_at(schedule) if schedule else None
+    return Decision(schedule, row.holding(schedule, due_at), refusals)
+
+
+def _fail(requests: list[Request], error: Exception) -> None:
+    for request in requests:
+        if not request.reply.done():
+            request.reply.set_exception(error)
