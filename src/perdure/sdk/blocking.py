@@ -16,6 +16,7 @@ from typing import Any, Generic, Self, TypeVarTuple, Unpack, overload
 from typing_extensions import TypeVar
 
 from perdure.api.errors import PerdureError, Unavailable
+from perdure.sdk.blocking_schedules import BlockingSchedules
 from perdure.sdk.client import Client, Connecting, connect
 from perdure.sdk.definitions import Workflow
 from perdure.sdk.descriptions import Description
@@ -69,6 +70,7 @@ class BlockingClient:
         self._thread: _ClientThread | None = None
         self._closed = False
         self._lock = threading.Lock()
+        self.schedules = BlockingSchedules(self)
 
     def __enter__(self) -> Self:
         self._connected()

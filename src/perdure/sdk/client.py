@@ -32,6 +32,7 @@ from perdure.sdk.messages import Signal, name_of, write_signal
 from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text
 from perdure.sdk.payloads import Signature
 from perdure.sdk.remote import RemoteService
+from perdure.sdk.schedules import Schedules
 
 R = TypeVar("R", default=Any)
 Args = TypeVarTuple("Args")
@@ -53,6 +54,7 @@ class Client:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self.schedules = Schedules(connection)
 
     async def __aenter__(self) -> Self:
         return self

@@ -47,20 +47,24 @@ async def describe(connection: Connection, execution: WorkflowExecution) -> Desc
     request = DescribeWorkflowExecutionRequest(namespace=connection.namespace, execution=execution)
     reply = await connection.call(request, DescribeWorkflowExecutionResponse)
     info = reply.workflow_execution_info
-    status = WorkflowExecutionStatus.Name(info.status).removeprefix("WORKFLOW_EXECUTION_STATUS_")
     stuck = reply.pending_workflow_task.attempt > 1
     return Description(
         id=info.execution.workflow_id,
         run_id=info.execution.run_id,
         name=info.type.name,
         queue=reply.execution_config.task_queue.name,
-        status=cast(Status, status.lower().replace("canceled", "cancelled")),
+        status=status_of(info.status),
         started_at=info.start_time.ToDatetime(UTC),
         closed_at=info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
         history_length=info.history_length,
         activities=tuple(map(_pending, reply.pending_activities)),
         problem=await _problem(connection, info.execution) if stuck else None,
     )
+
+
+def status_of(number: WorkflowExecutionStatus.ValueType) -> Status:
+    name = WorkflowExecutionStatus.Name(number).removeprefix("WORKFLOW_EXECUTION_STATUS_")
+    return cast(Status, name.lower().replace("canceled", "cancelled"))
 
 
 def _pending(activity: PendingActivityInfo) -> PendingActivity:

@@ -12,6 +12,7 @@ from perdure.api.errors import (
 )
 from perdure.sdk.attempts import ActivityInfo, activity_info, heartbeat, last_progress
 from perdure.sdk.blocking import BlockingClient, BlockingHandle, connect_blocking
+from perdure.sdk.blocking_schedules import BlockingSchedule
 from perdure.sdk.children import Child, External
 from perdure.sdk.client import Client, connect
 from perdure.sdk.definitions import Activity, Workflow, activity, workflow
@@ -54,6 +55,7 @@ from perdure.sdk.handle import Handle
 from perdure.sdk.logs import logger, quiet_in_replay
 from perdure.sdk.messages import Query, Signal, Update
 from perdure.sdk.options import Retry
+from perdure.sdk.schedules import Schedule, ScheduleDescription, ScheduledRun, ScheduleSummary
 from perdure.sdk.worker import Worker
 
 __all__ = [
@@ -65,6 +67,7 @@ __all__ = [
     "ApplicationError",
     "BlockingClient",
     "BlockingHandle",
+    "BlockingSchedule",
     "Child",
     "Client",
     "ConversionError",
@@ -83,6 +86,10 @@ __all__ = [
     "Query",
     "QueryFailed",
     "Retry",
+    "Schedule",
+    "ScheduleDescription",
+    "ScheduleSummary",
+    "ScheduledRun",
     "ServiceError",
     "Signal",
     "Unavailable",

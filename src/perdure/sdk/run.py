@@ -204,6 +204,7 @@ class Run:
             self.ending = error.step
         elif isinstance(error, asyncio.CancelledError) and self._cancel_requested:
             self.ending = Step(steps.CANCELLED)
+            self.ending.attributes.SetInParent()
         elif isinstance(error, KeyboardInterrupt | SystemExit | MemoryError | Stalled):
             self._fault = error  # This is about the process, and says nothing of the workflow.
         else:
