@@ -1,14 +1,16 @@
 """A workflow schedules an activity, or asks for one to be cancelled."""
 
+from temporalio.api.activity.v1 import ActivityOptions
 from temporalio.api.command.v1 import Command, ScheduleActivityTaskCommandAttributes
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes, History
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument
-from perdure.core import activities, fields, retries, workflow_tasks
+from perdure.core import activities, fields, retries
 from perdure.core.commands import Apply, BadCommand, Completion
 from perdure.core.fields import check_span
+from perdure.core.ranks import rank_of
 from perdure.core.records import Activity, Run
 from perdure.core.time import Nanos, put, tightest
 
@@ -32,12 +34,12 @@ def plan_schedule(completion: Completion, command: Command) -> Apply:
     scheduled.workflow_task_completed_event_id = completion.event_id
     fields.copy_fields(asked, scheduled, "header", "input", "retry_policy")
     retries.complete_policy(scheduled.retry_policy)
-    priority = workflow_tasks.priority_of(run)
+    priority = run.priority
     if asked.HasField("priority"):
         fields.check_priority(asked.priority)
         scheduled.priority.CopyFrom(asked.priority)
-        priority = asked.priority.priority_key or priority
-    to_close, to_start, start_to_close, heartbeat = _timeouts(asked, run)
+        priority += asked.priority.SerializeToString()
+    to_close, to_start, start_to_close, heartbeat = timeouts(asked, run)
     put(scheduled.start_to_close_timeout, start_to_close)
     if to_close:
         put(scheduled.schedule_to_close_timeout, to_close)
@@ -76,7 +78,7 @@ def plan_schedule(completion: Completion, command: Command) -> Apply:
             id=event.event_id,
             name=activity_id,
             queue=queue_name,
-            priority=priority,
+            rank=rank_of(priority),
         )
         workflow.add(activity)
         activities.enqueue(workflow, activity)
@@ -86,8 +88,8 @@ def plan_schedule(completion: Completion, command: Command) -> Apply:
     return apply
 
 
-def _timeouts(
-    asked: ScheduleActivityTaskCommandAttributes, run: Run
+def timeouts(
+    asked: ScheduleActivityTaskCommandAttributes | ActivityOptions, run: Run
 ) -> tuple[Nanos, Nanos, Nanos, Nanos]:
     """Each timeout, bounded by the one that contains it."""
     to_close = check_span("schedule_to_close_timeout", asked.schedule_to_close_timeout)

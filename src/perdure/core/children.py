@@ -1,12 +1,13 @@
 """Child workflows, as their parent sees them."""
 
+import msgspec
 from temporalio.api.command.v1 import Command
 from temporalio.api.history.v1 import HistoryEvent
 
 from perdure.api import enums
-from perdure.core import fields, letters, runs, workflow_tasks
+from perdure.core import fields, letters, runs, versioning, workflow_tasks
 from perdure.core.commands import Apply, Completion, check_namespace
-from perdure.core.records import Child, ChildClosed, Parent, Receipt, StartChild
+from perdure.core.records import AdoptChild, Child, ChildClosed, Parent, Receipt, Run, StartChild
 from perdure.core.workflow import Workflow
 
 # For each way that a child can end: the event its parent gets, and the fields passed on.
@@ -32,12 +33,18 @@ ENDINGS = {
         (),
     ),
 }
+# What the parent's event and the child's first event both say.
+START_FIELDS = (
+    *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
+    *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
+    "retry_policy",
+)
 
 
 def plan_start(completion: Completion, command: Command) -> Apply:
     workflow, run = completion.workflow, completion.workflow.run
     asked = command.start_child_workflow_execution_command_attributes
-    fields.refuse_unbuilt(asked, "versioning_override")
+    override = versioning.read_override(asked.versioning_override)
     check_namespace(workflow, asked.namespace)
     child_id = fields.check_id("workflow_id", asked.workflow_id)
     fields.check_id("workflow_type", asked.workflow_type.name)
@@ -63,31 +70,58 @@ def plan_start(completion: Completion, command: Command) -> Apply:
         policy = asked.parent_close_policy or enums.PARENT_CLOSE_POLICY_TERMINATE
         initiated.parent_close_policy = policy
         fields.copy_fields(asked, initiated, "priority")
-        fields.copy_fields(
-            started,
-            initiated,
-            *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
-            *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
-            "retry_policy",
-        )
-        if run.priority or asked.HasField("priority"):
-            started.priority.MergeFromString(run.priority)
-            started.priority.MergeFrom(asked.priority)
-        fields.copy_fields(command, first_event, "user_metadata")
-        parent = Parent(workflow.id, run.run_id, event.event_id)
-        runs.name_lineage(workflow, first_event, parent, run.root)
-        header = asked.header.SerializeToString()
-        workflow.add(Child(child_id, asked.workflow_type.name, policy, header, id=event.event_id))
-        letter = StartChild(
-            first_event.SerializeToString(),
-            asked.workflow_id_reuse_policy,
-            target=child_id,
-            run_id=run.run_id,
-            event_id=event.event_id,
-        )
-        letters.post(workflow, letter)
+        fields.copy_fields(started, initiated, *START_FIELDS)
+        versioning.put_override(initiated.versioning_override, override)
+        workflow.add(child_of(event))
+        letters.post(workflow, start_letter(workflow, event, first_event))
 
     return apply
+
+
+def child_of(event: HistoryEvent) -> Child:
+    initiated = event.start_child_workflow_execution_initiated_event_attributes
+    return Child(
+        initiated.workflow_id,
+        initiated.workflow_type.name,
+        initiated.parent_close_policy,
+        initiated.header.SerializeToString(),
+        id=event.event_id,
+    )
+
+
+def start_letter(workflow: Workflow, event: HistoryEvent, first_event: HistoryEvent) -> StartChild:
+    """Finish the child's drafted `first_event`, from the parent's `event` that asks for it."""
+    run = workflow.run
+    initiated = event.start_child_workflow_execution_initiated_event_attributes
+    started = first_event.workflow_execution_started_event_attributes
+    if run.priority or initiated.HasField("priority"):
+        started.priority.MergeFromString(run.priority)
+        started.priority.MergeFrom(initiated.priority)
+    fields.copy_fields(initiated, started, "versioning_override")
+    versioning.hand_to_child(workflow, started)
+    fields.copy_fields(event, first_event, "user_metadata")
+    parent = Parent(workflow.id, run.run_id, event.event_id)
+    runs.name_lineage(workflow, first_event, parent, run.root)
+    return StartChild(
+        first_event.SerializeToString(),
+        initiated.workflow_id_reuse_policy,
+        target=initiated.workflow_id,
+        run_id=run.run_id,
+        event_id=event.event_id,
+    )
+
+
+def adoption(run: Run, child: Child) -> AdoptChild:
+    return AdoptChild(child.run_id, target=child.workflow_id, run_id=run.run_id, event_id=child.id)
+
+
+def name_parent(workflow: Workflow, run: Run, parent: Parent) -> None:
+    """Make a child's run, and any retry or cron tick after it, report to this parent."""
+    run.parent = parent
+    if run.details.start:
+        start = HistoryEvent.FromString(run.details.start)
+        runs.name_lineage(workflow, start, parent, run.root)
+        run.details = msgspec.structs.replace(run.details, start=start.SerializeToString())
 
 
 def record_start(workflow: Workflow, letter: StartChild, receipt: Receipt) -> None:
@@ -96,6 +130,8 @@ def record_start(workflow: Workflow, letter: StartChild, receipt: Receipt) -> No
         return
     if not receipt.refused:
         _record_started(workflow, child, receipt.run_id)
+        if letter.author:  # That run's letter may be the one that started it.
+            letters.post(workflow, adoption(workflow.run, child))
     else:
         workflow.remove(child)
         event = workflow.arrive(enums.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED)
@@ -134,6 +170,22 @@ def record_end(workflow: Workflow, letter: ChildClosed) -> None:
     if hasattr(closed, "retry_state"):
         ended.retry_state = closed.retry_state
     workflow_tasks.wake(workflow)
+
+
+def record_missed_end(workflow: Workflow, letter: AdoptChild, receipt: Receipt) -> None:
+    """The child had ended before it could be adopted. The receipt has its last event, if kept."""
+    close_event = HistoryEvent.FromString(receipt.outcome)
+    if not receipt.outcome:
+        close_event.workflow_execution_terminated_event_attributes.SetInParent()
+    report = ChildClosed(
+        Parent(workflow.id, letter.run_id, letter.event_id),
+        letter.first_run_id,
+        close_event.SerializeToString(),
+        target=workflow.id,
+        run_id=receipt.run_id,
+        event_id=close_event.event_id,
+    )
+    record_end(workflow, report)
 
 
 def _find(workflow: Workflow, parent_run_id: str, initiated_id: int) -> Child | None:

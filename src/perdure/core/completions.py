@@ -26,11 +26,12 @@ from perdure.core import (
     retries,
     timers,
     updates,
+    versioning,
     workflow_tasks,
 )
 from perdure.core.commands import Apply, BadCommand, Completion
 from perdure.core.leases import Grant, Holder
-from perdure.core.records import Buffered, Query, Update, WorkflowTask
+from perdure.core.records import NO_VERSIONING, Buffered, Query, Update, WorkflowTask
 from perdure.core.time import SECOND, nanos
 from perdure.core.tokens import Token
 from perdure.core.workflow import Workflow
@@ -111,6 +112,8 @@ def complete(
     run = workflow.run
     sticky = request.sticky_attributes
     sticky_queue = fields.check_id("sticky queue", sticky.worker_task_queue.name, required=False)
+    if request.versioning_behavior:
+        versioning.check_report(request, holder.version)
     completion = Completion(workflow, request, run.details, task.started_id + 1)
     try:
         steps = _plan(completion)
@@ -121,7 +124,7 @@ def complete(
     if _comes_to_nothing(workflow, task, request):
         reply.reset_history_event_id = run.seen_event_id
     else:
-        _record_completed(workflow, task, request)
+        _record_completed(workflow, task, request, holder)
     timeout = nanos(sticky.schedule_to_start_timeout)
     run.sticky_queue = sticky_queue
     run.sticky_timeout = timeout if timeout > 0 else DEFAULT_STICKY_TIMEOUT
@@ -215,7 +218,10 @@ def _comes_to_nothing(
 
 
 def _record_completed(
-    workflow: Workflow, task: WorkflowTask, request: RespondWorkflowTaskCompletedRequest
+    workflow: Workflow,
+    task: WorkflowTask,
+    request: RespondWorkflowTaskCompletedRequest,
+    holder: Holder,
 ) -> None:
     run = workflow.run
     workflow_tasks.write_unwritten(workflow, task)
@@ -235,6 +241,8 @@ def _record_completed(
         completed.worker_version.CopyFrom(request.worker_version_stamp)
     elif request.HasField("deployment_options"):
         completed.worker_version.build_id = request.deployment_options.build_id
+    if request.versioning_behavior or run.versioning is not NO_VERSIONING:
+        versioning.record_report(workflow, completed, request.versioning_behavior, holder.version)
 
 
 def _carry_on(
@@ -248,7 +256,7 @@ def _carry_on(
     grants = [
         leases.lease_activity(workflow, activity, holder, reply.activity_tasks.add())
         for activity in completion.eager
-        if leases.is_ready(workflow, activity)
+        if leases.may_take_eagerly(workflow, activity, holder)
     ]
     forced = request.force_create_new_workflow_task
     if workflow.all(Update) and not forced:
@@ -260,7 +268,10 @@ def _carry_on(
     else:
         queries.release_waiting(workflow)
         return grants
-    if request.return_new_workflow_task:
+    # A forced task waits for local activities, which an upgrade would only make run again.
+    if request.return_new_workflow_task and (
+        (forced and not workflow.run.pin) or leases.is_meant_for(workflow, task, holder)
+    ):
         task.sticky = True  # Whatever its queue, this worker has just seen the earlier events.
         grants.append(leases.lease_workflow_task(workflow, task, holder, reply.workflow_task))
     return grants

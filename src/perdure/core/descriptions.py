@@ -4,8 +4,8 @@ from temporalio.api.workflow.v1 import PendingActivityInfo, WorkflowExecutionInf
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
 from perdure.api import enums
-from perdure.core import activities, fields, runs
-from perdure.core.records import Activity, Child, Namespace, Run
+from perdure.core import activities, fields, runs, versioning, versions
+from perdure.core.records import NO_VERSIONING, Activity, Child, Namespace, Run
 from perdure.core.time import put
 from perdure.core.workflow import Workflow
 
@@ -28,7 +28,10 @@ def describe(workflow: Workflow, run_id: str) -> DescribeWorkflowExecutionRespon
 
     extended = reply.workflow_extended_info
     extended.cancel_requested = run.cancel_requested
-    put(extended.original_start_time, run.started_at)
+    put(extended.original_start_time, run.first_started_at or run.started_at)
+    extended.reset_run_id = run.reset_run_id
+    if run.first_started_at:
+        put(extended.last_reset_time, run.started_at)
     if run.execution_expires_at:
         put(extended.execution_expiration_time, run.execution_expires_at)
     if expires_at := runs.run_expires_at(run):
@@ -69,6 +72,8 @@ def summarise(
     info.search_attributes.MergeFromString(run.details.search_attributes)
     if run.priority:
         info.priority.MergeFromString(run.priority)
+    if run.versioning != NO_VERSIONING:
+        versioning.describe(run, info)
 
 
 def _describe_pending(workflow: Workflow, reply: DescribeWorkflowExecutionResponse) -> None:
@@ -100,6 +105,7 @@ def _describe_activity(workflow: Workflow, activity: Activity, info: PendingActi
     info.attempt = activity.attempt
     info.maximum_attempts = definition.retry_policy.maximum_attempts
     info.last_worker_identity = activity.worker
+    versions.put(info.last_deployment_version, activity.worker_version)
     fields.copy_fields(definition, info, "priority")
     fields.copy_fields(
         definition,
@@ -110,17 +116,25 @@ def _describe_activity(workflow: Workflow, activity: Activity, info: PendingActi
     put(info.scheduled_time, activity.attempt_scheduled_at)
     if activity.expires_at:
         put(info.expiration_time, activity.expires_at)
+    if activity.pause:
+        info.paused = True
+        info.pause_info.MergeFromString(activity.pause)
     if activity.cancel_requested_id:
         info.state = enums.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+    elif activity.pause and activity.started_at:
+        info.state = enums.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED
+    elif activity.pause:
+        info.state = enums.PENDING_ACTIVITY_STATE_PAUSED
     elif activity.started_at:
         info.state = enums.PENDING_ACTIVITY_STATE_STARTED
     else:
         info.state = enums.PENDING_ACTIVITY_STATE_SCHEDULED
     if activity.started_at:
         put(info.last_started_time, activity.started_at)
-    elif activity.attempt_scheduled_at > workflow.now:
+    elif activity.attempt_scheduled_at > workflow.now and not activity.pause:
         put(info.next_attempt_schedule_time, activity.attempt_scheduled_at)
-        put(info.current_retry_interval, activity.attempt_scheduled_at - activity.failed_at)
+        since = activity.failed_at or activity.scheduled_at
+        put(info.current_retry_interval, activity.attempt_scheduled_at - since)
     if activity.heartbeat_at:
         put(info.last_heartbeat_time, activity.heartbeat_at)
     if activity.heartbeat:

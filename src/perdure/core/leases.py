@@ -8,10 +8,31 @@ from temporalio.api.workflowservice.v1 import (
 )
 
 from perdure.api import enums
-from perdure.core import activities, history, queries, retries, tokens, updates, workflow_tasks
+from perdure.core import (
+    activities,
+    history,
+    queries,
+    ranks,
+    retries,
+    tokens,
+    updates,
+    workflow_tasks,
+)
 from perdure.core.history import Span
-from perdure.core.records import Activity, AnyTask, Query, Queue, Run, Task, WorkflowTask, queue_of
+from perdure.core.records import (
+    Activity,
+    AnyTask,
+    Query,
+    Queue,
+    QueueKind,
+    Run,
+    Task,
+    WorkflowTask,
+    queue_of,
+)
+from perdure.core.routing import NO_LIMITS, UNVERSIONED
 from perdure.core.time import Nanos, put, tightest
+from perdure.core.versioning import pin_of
 from perdure.core.workflow import Workflow
 
 TaskReply = PollWorkflowTaskQueueResponse | PollActivityTaskQueueResponse
@@ -22,6 +43,7 @@ class Holder(NamedTuple):
 
     identity: str
     lease: int
+    version: str = UNVERSIONED
 
 
 class Grant(NamedTuple):
@@ -37,6 +59,9 @@ def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Gra
         return None
     if queue_of(workflow.namespace.id, task) != queue:
         return None
+    if not is_meant_for(workflow, task, holder):
+        hurry(workflow, task_id, 0)  # If it is sticky, the run has moved to another version.
+        return None
     match task:
         case WorkflowTask():
             return lease_workflow_task(workflow, task, holder, PollWorkflowTaskQueueResponse())
@@ -49,6 +74,28 @@ def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Gra
             return _lease_query(workflow, task)
         case _:
             assert_never(task)
+
+
+def is_meant_for(workflow: Workflow, task: Task, holder: Holder) -> bool:
+    """Whether the worker is of the version that is to take the task."""
+    if type(task) is Activity:
+        queue = Queue(workflow.namespace.id, QueueKind.ACTIVITY, task.queue)
+    else:
+        name = task.normal_queue if type(task) is Query else workflow.run.queue
+        queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, name)
+    routing = workflow.environment.routing()
+    return routing.target(queue, pin_of(workflow, task), workflow.id) == holder.version
+
+
+def may_take_eagerly(workflow: Workflow, activity: Activity, holder: Holder) -> bool:
+    """Whether the activity may go to the worker that scheduled it, without being queued."""
+    limits = workflow.environment.routing().limits
+    return (
+        is_ready(workflow, activity)
+        and ranks.may_skip_queue(activity.rank)
+        and not (limits and limits.get(queue_of(workflow.namespace.id, activity), NO_LIMITS).slows)
+        and is_meant_for(workflow, activity, holder)
+    )
 
 
 def lease_workflow_task(
@@ -72,6 +119,7 @@ def lease_activity(
     workflow: Workflow, activity: Activity, holder: Holder, reply: PollActivityTaskQueueResponse
 ) -> Grant:
     activities.start(workflow, activity, holder.identity, holder.lease)
+    activity.worker_version = holder.version
     activities.describe_task(workflow, activity, reply)
     if activity.input_in_history:
         return Grant(reply, Span(workflow.run.run_id, activity.id, activity.id))

@@ -13,6 +13,7 @@ from temporalio.api.workflowservice.v1 import QueryWorkflowRequest
 from perdure.api import enums
 from perdure.api.errors import FailedPrecondition, ResourceExhausted
 from perdure.core import fields, limits, workflow_tasks
+from perdure.core.ranks import rank_of
 from perdure.core.records import Answer, FirstTaskDelay, Query, Run
 from perdure.core.time import SECOND, Nanos, tightest
 from perdure.core.workflow import WAIT, Wait, Workflow
@@ -45,7 +46,7 @@ def ask(
         name=name,
         due_at=workflow.now + patience,
         queue=run.queue,
-        priority=workflow_tasks.priority_of(run),
+        rank=rank_of(run.priority),
     )
     workflow.add(query)
     if run.closed_at or (workflow.task is None and run.seen_event_id):
@@ -102,7 +103,7 @@ def unstick(workflow: Workflow, query: Query) -> None:
 
 
 def _dispatch(workflow: Workflow, query: Query, run: Run) -> None:
-    query.normal_queue = run.queue
+    query.normal_queue, query.pin = run.queue, run.pin
     if run.sticky_queue:
         query.queue, query.sticky = run.sticky_queue, True
         query.due_at = tightest(query.expires_at, workflow.now + run.sticky_timeout)

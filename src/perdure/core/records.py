@@ -334,7 +334,13 @@ class ScheduledRunClosed(Letter, tag="scheduled-run-closed"):
 
 AnyTask: TypeAlias = WorkflowTask | Activity | Query
 AnyLetter: TypeAlias = (
-    StartChild | SignalExternal | CancelExternal | ChildClosed | ParentClosed | AdoptChild | ScheduledRunClosed
+    StartChild
+    | SignalExternal
+    | CancelExternal
+    | ChildClosed
+    | ParentClosed
+    | AdoptChild
+    | ScheduledRunClosed
 )
 Item: TypeAlias = (
     AnyTask | AnyLetter | Answer | Update | Timer | FirstTaskDelay | RunTimeout | Child | Buffered

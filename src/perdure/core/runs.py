@@ -160,8 +160,6 @@ def run_from(event: HistoryEvent, run_id: str, now: int) -> Run:
         run.root = Execution(root.workflow_id, root.run_id)
     if has("priority"):
         run.priority = started.priority.SerializeToString()
-    if started.continued_execution_run_id or run.parent or has("versioning_override"):
-        versioning.begin(run, started)
     restarts = has("retry_policy") or started.cron_schedule
     if restarts or has("memo") or has("search_attributes") or event.HasField("user_metadata"):
         details = Details(
@@ -172,6 +170,8 @@ def run_from(event: HistoryEvent, run_id: str, now: int) -> Run:
         )
         if details != NO_DETAILS:
             run.details = details
+    if started.continued_execution_run_id or run.parent or has("versioning_override"):
+        versioning.begin(run, started)
     return run
 
 

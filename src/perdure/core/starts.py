@@ -14,8 +14,19 @@ from temporalio.api.workflowservice.v1 import (
 
 from perdure.api import enums
 from perdure.api.errors import AlreadyExists, InvalidArgument, ServiceError
-from perdure.core import endings, fields, history, runs, signals, updates, workflow_tasks
-from perdure.core.records import Receipt, Run
+from perdure.core import (
+    endings,
+    fields,
+    history,
+    ranks,
+    runs,
+    signals,
+    updates,
+    versioning,
+    workflow_tasks,
+)
+from perdure.core.records import Queue, QueueKind, Receipt, Run
+from perdure.core.routing import NO_PIN
 from perdure.core.time import put
 from perdure.core.workflow import WAIT, Wait, Workflow
 
@@ -23,7 +34,6 @@ UNBUILT = (
     "completion_callbacks",
     "on_conflict_options",
     "time_skipping_config",
-    "versioning_override",
 )
 FAILED_STATUSES = (
     enums.WORKFLOW_EXECUTION_STATUS_FAILED,
@@ -57,6 +67,22 @@ def start(
     run = runs.begin_chain(workflow, event, request.request_id)
     workflow_tasks.wake(workflow)
     return _reply(run, started=True), True
+
+
+def may_start_eagerly(
+    workflow: Workflow, request: StartWorkflowExecutionRequest, version: str
+) -> bool:
+    """Whether the first workflow task may go to the caller's own worker, without being queued."""
+    if request.HasField("priority"):
+        fields.check_priority(request.priority)
+        if not ranks.may_skip_queue(ranks.rank_of(request.priority.SerializeToString())):
+            return False
+    pin = NO_PIN
+    if request.HasField("versioning_override"):
+        override = versioning.read_override(request.versioning_override)
+        pin = override.version if override else NO_PIN
+    queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, request.task_queue.name)
+    return workflow.environment.routing().target(queue, pin, workflow.id) == version
 
 
 def signal_with_start(
@@ -167,6 +193,9 @@ def _draft(
     if request.HasField("priority"):
         fields.check_priority(request.priority)
         started.priority.CopyFrom(request.priority)
+    if request.HasField("versioning_override"):
+        override = versioning.read_override(request.versioning_override)
+        versioning.put_override(started.versioning_override, override)
     fields.copy_fields(request, event, "user_metadata")
     if request.links:
         event.links.extend(request.links)

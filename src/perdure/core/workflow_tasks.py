@@ -6,15 +6,14 @@ so that a run with broken code does not fill its history, or a task that only ca
 so that a rejected update leaves no trace.
 """
 
-from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from perdure.api import enums
 from perdure.api.errors import NotFound
-from perdure.core import limits
-from perdure.core.fields import DEFAULT_PRIORITY
+from perdure.core import limits, versioning
+from perdure.core.ranks import rank_of
 from perdure.core.records import Child, FirstTaskDelay, Run, WorkflowTask
 from perdure.core.time import SECOND, Nanos, put
 from perdure.core.tokens import Token
@@ -40,7 +39,7 @@ def schedule(
         transient=transient,
         queue=run.sticky_queue or run.queue,
         sticky=bool(run.sticky_queue),
-        priority=priority_of(run),
+        rank=rank_of(run.priority),
     )
     workflow.add(task)
     if not transient:
@@ -56,11 +55,6 @@ def schedule(
 def is_failing(workflow: Workflow) -> bool:
     """Whether callers that need the workflow's code should be told, rather than kept waiting."""
     return workflow.task is not None and workflow.task.attempt >= 3
-
-
-def priority_of(run: Run) -> int:
-    key = Priority.FromString(run.priority).priority_key if run.priority else 0
-    return key or DEFAULT_PRIORITY
 
 
 def start(workflow: Workflow, task: WorkflowTask, identity: str, lease: int) -> None:
@@ -255,6 +249,8 @@ def _describe_started(
     started.scheduled_event_id = task.scheduled_id
     started.identity = identity
     started.history_size_bytes = run.history_bytes
+    if run.pin and versioning.target_has_changed(workflow):
+        started.target_worker_deployment_version_changed = True
     if run.history_bytes >= limits.SUGGEST_CONTINUE_AS_NEW_BYTES:
         started.suggest_continue_as_new = True
         started.suggest_continue_as_new_reasons.append(

@@ -2,11 +2,14 @@
 
 When a poller is already waiting, its lease is decided right after the step that made the task,
 and both go in one commit. Otherwise the task's row is its place in the queue.
+
+The pollers of each version of workers stand in a line of their own, which knows only of the tasks
+that are meant for that version.
 """
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -16,19 +19,29 @@ from perdure.api.errors import Unavailable
 from perdure.core import leases
 from perdure.core.leases import Grant, Holder
 from perdure.core.records import AnyTask, Namespace, Queue, QueueKind, queue_of
-from perdure.core.time import SECOND
+from perdure.core.routing import NO_LIMITS, UNVERSIONED, Limits
+from perdure.core.time import SECOND, Instant
+from perdure.core.versioning import pin_of
 from perdure.core.workflow import Workflow
-from perdure.engine.backlog import HEAD, Backlog
+from perdure.engine.backlog import Backlog, Lane
+from perdure.engine.budgets import Budget, Budgets
 from perdure.engine.cache import Operation
+from perdure.engine.catalog import Catalog
+from perdure.engine.clock import Clock
 from perdure.engine.writer import Writer
-from perdure.store.database import Database
-from perdure.store.work import Ready, ready_tasks
+from perdure.store import catalog as catalog_store
+from perdure.store.budgets import Account
+from perdure.store.database import Database, Plan
+from perdure.store.queues import Ask, Found, Ready, Share, read_heads
 
 # A worker that has not polled its sticky queue here for this long may be gone, or may be polling
 # another process. Its tasks wait only `STICKY_GRACE` more.
 STICKY_SILENCE_S = 2.0
 STICKY_GRACE = SECOND
 FORGET_AFTER_S = 120.0
+# While a line has tasks, it looks this often for more urgent ones that other processes wrote. If
+# its last look is much older, it hands out nothing until it has looked again.
+LOOK_AGAIN_S, LOOK_FIRST_S = 0.25, 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -43,14 +56,20 @@ class Poller:
     reply: asyncio.Future[Grant | None] = field(init=False)
     # The workflow from which it may hold a lease.
     workflow_id: str = ""
+    # When its task joined the queue.
+    ready_at: Instant = 0
+    # What rate limits were charged for that task.
+    spent: Sequence[tuple[Budget, Instant]] = ()
     ended: bool = False
 
 
 @dataclass(slots=True, eq=False)
 class Line:
-    """A queue that has been polled here lately."""
+    """A queue that one version of workers has polled here lately."""
 
     queue: Queue
+    version: str
+    limits: Limits = NO_LIMITS
     backlog: Backlog = field(default_factory=Backlog)
     pollers: set[Poller] = field(default_factory=set)
     # The pollers that have not been given a task to lease.
@@ -59,25 +78,34 @@ class Line:
     # Its last poller hung up, or its worker said that it was stopping.
     deserted: bool = False
     refilling: bool = False
+    refilled_at: float = 0.0
+    # It hands out nothing until its refill is done.
+    held: bool = False
 
 
 class Matching:
-    def __init__(self, database: Database, writer: Writer) -> None:
+    def __init__(self, database: Database, writer: Writer, catalog: Catalog, clock: Clock) -> None:
         self._database = database
         self._writer = writer
+        self._catalog = catalog
+        self.budgets = Budgets(database, clock, self._match_limited)
         self._loop = asyncio.get_running_loop()
-        self._lines: dict[Queue, Line] = {}
+        self._lines: dict[tuple[Queue, str], Line] = {}
+        self._limited: dict[tuple[int, str], list[Line]] = {}
         self._stopped_workers: dict[tuple[int, str], float] = {}
         self._to_refill: set[Line] = set()
         self._refills_due = asyncio.Event()
         self._closed = False
+        catalog.on_change.append(self._follow_catalog)
 
     async def poll(self, poller: Poller, patience_s: float) -> Grant | None:
         if self._closed:
             raise Unavailable("the engine is stopping")
-        if self._stopped_workers and (poller.namespace.id, poller.worker) in self._stopped_workers:
+        if self.has_stopped(poller.namespace, poller.worker):
             return None
-        line = self._line(poller.queue)
+        line = self._line(poller.queue, poller.holder.version)
+        if line.backlog and line.backlog.is_partial:
+            self._look_again(line)
         line.pollers.add(poller)
         line.deserted = False
         timer = self._loop.call_later(patience_s, self._end, line, poller)
@@ -88,6 +116,9 @@ class Matching:
                 self._match(line)
                 if grant := await poller.reply:
                     return grant
+                for budget, moment in poller.spent:  # The task was gone.
+                    budget.moments.appendleft(moment)
+                poller.spent = ()
             return None
         except BaseException:
             line.waiting.pop(poller, None)
@@ -102,18 +133,22 @@ class Matching:
 
     def offer(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
         namespace = workflow.namespace
+        routing = self._catalog.routing
         lines: dict[Line, None] = {}
         for task in tasks:
             if not leases.is_ready(workflow, task):
                 continue
-            line = self._lines.get(queue_of(namespace.id, task))
+            queue, version = queue_of(namespace.id, task), UNVERSIONED
+            if not task.sticky:
+                version = routing.target(queue, pin_of(workflow, task), workflow.id)
+            line = self._lines.get((queue, version))
             if task.sticky and not self._is_attended(line):
                 patience = 0 if line and line.deserted else STICKY_GRACE
                 if not patience or task.due_at > workflow.now + patience:
                     self._hurry(namespace, workflow.id, task.id, patience)
             if line:
-                hint = Ready(task.priority, task.ready_at, workflow.id, task.id)
-                line.backlog.add(hint, wanted_now=bool(line.waiting))
+                rank = task.rank
+                line.backlog.add(rank.lane, Ready(task.ready_at, workflow.id, task.id, rank.weight))
                 lines[line] = None
         for line in lines:
             self._match(line)
@@ -125,14 +160,15 @@ class Matching:
             self._end_polls(lambda p: p.worker == worker and p.namespace.id == namespace.id)
         if not sticky_queue:
             return
-        queue = Queue(namespace.id, QueueKind.STICKY, sticky_queue)
-        line = self._line(queue)
+        line = self._line(Queue(namespace.id, QueueKind.STICKY, sticky_queue), UNVERSIONED)
         line.deserted = True
-        stranded = (await self._database.read(ready_tasks([queue], HEAD))).get(queue, [])
-        while line.backlog:
-            stranded.append(line.backlog.pop())
-        for task in stranded:
+        [found] = await self._database.read(read_heads([(self._share(line), Ask([], (), ""))]))
+        stored = [task for head in found.heads.values() for task in head.tasks]
+        for task in {*stored, *line.backlog.drain()}:
             self._hurry(namespace, task.workflow_id, task.task_id, 0)
+
+    def has_stopped(self, namespace: Namespace, worker: str) -> bool:
+        return bool(self._stopped_workers) and (namespace.id, worker) in self._stopped_workers
 
     def doubt_all(self) -> None:
         for line in self._lines.values():
@@ -141,10 +177,9 @@ class Matching:
     def forget_idle(self) -> None:
         since = self._loop.time() - FORGET_AFTER_S
         self._lines = {
-            queue: line
-            for queue, line in self._lines.items()
-            if line.pollers or line.polled_at > since
+            key: line for key, line in self._lines.items() if line.pollers or line.polled_at > since
         }
+        self._index_limited()
         self._stopped_workers = {key: at for key, at in self._stopped_workers.items() if at > since}
 
     def close(self) -> None:
@@ -154,48 +189,107 @@ class Matching:
     async def refill_once(self) -> None:
         await self._refills_due.wait()
         self._refills_due.clear()
-        lines, self._to_refill = self._to_refill, set()
-        for line in lines:
-            line.backlog.begin_refill()
+        lines, self._to_refill = list(self._to_refill), set()
+        asks = [(self._share(line), line.backlog.begin_refill()) for line in lines]
         try:
-            heads = await self._database.read(ready_tasks([line.queue for line in lines], HEAD))
+            heads, revision = await self._database.read(_refill_plan(asks))
+            if revision != self._catalog.revision:
+                await self._catalog.refresh()
         except Exception as error:
             for line in lines:  # An empty reply would tell pollers that there is no work.
-                line.backlog.doubt()
-                line.refilling = False
+                line.backlog.abandon_refill()
+                line.refilling = line.held = False
                 for poller in line.waiting:
                     if not poller.reply.done():
                         poller.reply.set_exception(error)
                 line.waiting.clear()
             return
-        for line in lines:
-            line.backlog.refill(heads.get(line.queue, []))
-            line.refilling = False
+        for line, (_, ask), found in zip(lines, asks, heads, strict=True):
+            line.backlog.refill(ask, found)
+            line.refilling = line.held = False
+            line.refilled_at = self._loop.time()
             self._match(line)
 
-    def _line(self, queue: Queue) -> Line:
-        line = self._lines.get(queue)
+    def _line(self, queue: Queue, version: str) -> Line:
+        key = (queue, UNVERSIONED if queue.kind is QueueKind.STICKY else version)
+        line = self._lines.get(key)
         if line is None:
-            line = self._lines[queue] = Line(queue, polled_at=self._loop.time())
+            line = self._lines[key] = Line(*key, polled_at=self._loop.time())
+            self._set_limits(line)
         return line
 
+    def _share(self, line: Line) -> Share:
+        share = self._catalog.routing.share
+        return Share(line.queue, partial(share, line.queue, version=line.version))
+
     def _match(self, line: Line) -> None:
-        while line.waiting and line.backlog:
+        backlog = line.backlog
+        while line.waiting and not line.held:
+            lane, budgets = self._choose(line)
+            if lane is None:
+                break
             poller = line.waiting.popitem(last=False)[0]
             if poller.reply.done():  # Cancelled, and not yet awake to leave the line.
                 continue
-            task = line.backlog.pop()
-            poller.workflow_id = task.workflow_id
+            task = backlog.pop(lane)
+            poller.workflow_id, poller.ready_at = task.workflow_id, task.ready_at
+            if budgets:
+                poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]
             rule = partial(
                 leases.lease, task_id=task.task_id, queue=line.queue, holder=poller.holder
             )
             early = _may_run_ahead if poller.runs_ahead else _is_miss
             operation = Operation(poller.namespace, rule, poller.reply, early)
             self._writer.submit(task.workflow_id, operation)
-        if line.waiting and line.backlog.is_partial and not line.refilling:
+        if not line.waiting:
+            return
+        if backlog.is_stalled or (
+            backlog.is_partial
+            and (not backlog or self._loop.time() - line.refilled_at > LOOK_AGAIN_S)
+        ):
+            self._refill(line)
+
+    def _choose(self, line: Line) -> tuple[Lane | None, list[Budget]]:
+        """The lane that gives the next task, and the budgets that the task is charged to."""
+        if not line.backlog:
+            return None, []
+        if line.limits is NO_LIMITS:
+            return next(line.backlog.in_turn(), None), []
+        return self.budgets.choose(line.queue, line.limits, line.backlog, len(line.waiting))
+
+    def _look_again(self, line: Line) -> None:
+        age = self._loop.time() - line.refilled_at
+        if age > LOOK_AGAIN_S:
+            self._refill(line)
+            line.held = line.held or age > LOOK_FIRST_S
+
+    def _refill(self, line: Line) -> None:
+        if not line.refilling:
             line.refilling = True
             self._to_refill.add(line)
             self._refills_due.set()
+
+    def _follow_catalog(self) -> None:
+        self._index_limited()
+        self.doubt_all()
+
+    def _index_limited(self) -> None:
+        self._limited = {}
+        for line in self._lines.values():
+            self._set_limits(line)
+
+    def _set_limits(self, line: Line) -> None:
+        line.limits = self._catalog.routing.limits.get(line.queue, NO_LIMITS)
+        line.backlog.weights = line.limits.weights
+        if line.limits.slows:
+            self._limited.setdefault((line.queue.namespace_id, line.queue.name), []).append(line)
+
+    def _match_limited(self, account: Account) -> None:
+        lines = self._limited.get((account.namespace_id, account.queue), [])
+        if lines:  # The versions share the queue's budget, so they take turns at going first.
+            lines.append(lines.pop(0))
+        for line in lines:
+            self._match(line)
 
     def _doubt(self, line: Line) -> None:
         line.backlog.doubt()
@@ -221,6 +315,10 @@ class Matching:
             del line.waiting[poller]
             if not poller.reply.done():
                 poller.reply.set_result(None)
+
+
+def _refill_plan(asks: list[tuple[Share, Ask]]) -> Plan[tuple[list[Found], int]]:
+    return (yield from read_heads(asks)), (yield from catalog_store.revision())
 
 
 def _is_miss(grant: Grant | None) -> bool:

@@ -27,6 +27,7 @@ from perdure.engine.deadlines import Deadlines
 from perdure.engine.ids import Ids
 from perdure.engine.matching import Matching
 from perdure.engine.namespaces import Namespaces
+from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.writer import Writer
 from perdure.store.database import Database
@@ -74,6 +75,7 @@ class Node:
         self.attribute_types = environment.attribute_types
         self.writer = Writer(database, environment, clock, self.ids, self)
         self.matching = Matching(database, self.writer, self.catalog, clock)
+        self.roster = Roster(database, self.catalog, clock)
         self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
         self.scheduler = Scheduler(
             database, self.writer, self.namespaces, clock, self.ids, self.background
@@ -88,6 +90,7 @@ class Node:
         self.writer.start(self.background)
         self.background.repeat(self.matching.refill_once)
         self.background.repeat(self.matching.budgets.reserve_once)
+        self.background.repeat(self.roster.announce_once)
         self.background.repeat(self.deadlines.alarm.serve_once)
         self.background.repeat(self.scheduler.alarm.serve_once)
         self.background.repeat(self._follow_others_once)
@@ -178,3 +181,4 @@ class Node:
         await self.namespaces.refresh()
         await self.catalog.refresh()
         await self.matching.budgets.forget_idle()
+        await self.roster.sweep()

@@ -1,19 +1,9 @@
-"""Finding work across workflows: tasks that are ready, and deadlines that are due."""
+"""Finding work across workflows: deadlines that are due, and the newest task."""
 
 from typing import NamedTuple
 
-from perdure.core.records import Queue, QueueKind
 from perdure.core.time import Instant
 from perdure.store.database import Plan, fetch
-
-
-class Ready(NamedTuple):
-    """A task that was seen in a queue. These sort in the order of dispatch."""
-
-    priority: int
-    ready_at: Instant
-    workflow_id: str
-    task_id: int
 
 
 class Due(NamedTuple):
@@ -21,27 +11,6 @@ class Due(NamedTuple):
     namespace_id: int
     workflow_id: str
     item_id: int
-
-
-def ready_tasks(queues: list[Queue], limit: int) -> Plan[dict[Queue, list[Ready]]]:
-    """The head of each of these queues that is not empty."""
-    busy = yield from fetch(
-        "SELECT * FROM given WHERE EXISTS (SELECT 1 FROM pending p"
-        " WHERE p.namespace_id = given.namespace_id AND p.queue_kind = given.kind"
-        " AND p.queue = given.name LIMIT 1 OFFSET 0)",
-        columns="namespace_id bigint, kind bigint, name text",
-        given=[(queue.namespace_id, int(queue.kind), queue.name) for queue in queues],
-    )
-    heads = {}
-    for namespace_id, kind, name in busy:
-        rows = yield from fetch(
-            "SELECT priority, ready_at, workflow_id, id FROM pending"
-            " WHERE namespace_id = $1 AND queue_kind = $2 AND queue = $3"
-            " ORDER BY priority, ready_at LIMIT $4",
-            *(namespace_id, kind, name, limit),
-        )
-        heads[Queue(namespace_id, QueueKind(kind), name)] = [Ready(*row) for row in rows]
-    return heads
 
 
 def due_items(after: Instant, now: Instant, limit: int) -> Plan[tuple[list[Due], Instant | None]]:

@@ -3,9 +3,13 @@
 from perdure.engine.calls import (  # noqa: F401
     activities,
     cluster,
+    deployments,
     executions,
+    heartbeats,
     messages,
     namespaces,
+    polls,
+    queues,
     repairs,
     schedules,
     search,

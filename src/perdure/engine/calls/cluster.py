@@ -2,20 +2,19 @@
 
 from importlib.metadata import version
 
-from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
-from perdure.api.errors import InvalidArgument, NotFound, Unimplemented
-from perdure.core import fields, limits
+from perdure.core import limits
+from perdure.core.namespaces import CLUSTER_NAME
 from perdure.core.records import Namespace
 from perdure.core.time import put
 from perdure.engine.calls.registry import serves
+from perdure.engine.namespaces import DEFAULT
 from perdure.engine.node import Caller, Node
 
 # The release of Temporal whose behaviour Perdure follows. Its tools compare against this.
 PROTOCOL_VERSION = "1.31.0"
-CLUSTER_NAME = "active"
 
 
 @serves
@@ -23,7 +22,7 @@ async def get_system_info(
     node: Node, request: api.GetSystemInfoRequest, caller: Caller
 ) -> api.GetSystemInfoResponse:
     return api.GetSystemInfoResponse(
-        server_version=f"{PROTOCOL_VERSION}+perdure.{version('perdure')}",
+        server_version=_server_version(),
         capabilities=api.GetSystemInfoResponse.Capabilities(
             signal_and_query_header=True,
             internal_error_differentiation=True,
@@ -37,64 +36,46 @@ async def get_system_info(
 
 
 @serves
-async def register_namespace(
-    node: Node, request: api.RegisterNamespaceRequest, caller: Caller
-) -> api.RegisterNamespaceResponse:
-    name = fields.check_id("namespace", request.namespace)
-    fields.refuse_unbuilt(
-        request, "is_global_namespace", "history_archival_uri", "visibility_archival_uri"
+async def get_cluster_info(
+    node: Node, request: api.GetClusterInfoRequest, caller: Caller
+) -> api.GetClusterInfoResponse:
+    store = "postgres" if node.database.name.startswith("postgresql://") else "sqlite"
+    return api.GetClusterInfoResponse(
+        server_version=_server_version(),
+        # That namespace is made with the database, and is never deleted.
+        cluster_id=(await node.namespaces.named(DEFAULT)).uuid,
+        cluster_name=CLUSTER_NAME,
+        history_shard_count=1,
+        persistence_store=store,
+        visibility_store=store,
     )
-    if enums.ARCHIVAL_STATE_ENABLED in (
-        request.history_archival_state,
-        request.visibility_archival_state,
-    ):
-        raise Unimplemented("Perdure does not support a namespace's archival state")
-    retention = request.workflow_execution_retention_period
-    namespace = Namespace(
-        0,
-        name,
-        node.ids.uuid(node.clock.now()),
-        request.description,
-        request.owner_email,
-        dict(request.data),
-        fields.check_span("workflow_execution_retention_period", retention),
-    )
-    await node.namespaces.register(namespace)
-    return api.RegisterNamespaceResponse()
 
 
 @serves
 async def describe_namespace(
     node: Node, request: api.DescribeNamespaceRequest, caller: Caller
 ) -> api.DescribeNamespaceResponse:
-    if not (request.namespace or request.id):
-        raise InvalidArgument("namespace is not set")
-    for namespace in await node.namespaces.refresh():
-        if namespace.name == request.namespace or namespace.uuid == request.id:
-            return _describe(namespace)
-    name = request.namespace or request.id
-    raise NotFound(f"Namespace {name} is not found.", NamespaceNotFoundFailure(namespace=name))
+    return describe(await node.namespaces.look_up(request.namespace, request.id))
 
 
-@serves
-async def list_namespaces(
-    node: Node, request: api.ListNamespacesRequest, caller: Caller
-) -> api.ListNamespacesResponse:
-    return api.ListNamespacesResponse(namespaces=map(_describe, await node.namespaces.refresh()))
+def _server_version() -> str:
+    return f"{PROTOCOL_VERSION}+perdure.{version('perdure')}"
 
 
-def _describe(namespace: Namespace) -> api.DescribeNamespaceResponse:
+def describe(namespace: Namespace) -> api.DescribeNamespaceResponse:
     reply = api.DescribeNamespaceResponse()
     info = reply.namespace_info
     info.name = namespace.name
     info.id = namespace.uuid
-    info.state = enums.NAMESPACE_STATE_REGISTERED
+    deleted = namespace.deleted_at
+    info.state = enums.NAMESPACE_STATE_DELETED if deleted else enums.NAMESPACE_STATE_REGISTERED
     info.description = namespace.description
     info.owner_email = namespace.owner_email
     info.data.update(namespace.data)
     info.capabilities.eager_workflow_start = True
     info.capabilities.sync_update = True
     info.capabilities.async_update = True
+    info.capabilities.worker_heartbeats = True
     info.capabilities.worker_poll_complete_on_shutdown = True
     info.limits.blob_size_limit_error = limits.PAYLOAD_BYTES
     info.limits.memo_size_limit_error = limits.PAYLOAD_BYTES

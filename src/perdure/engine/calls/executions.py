@@ -2,13 +2,14 @@
 
 from functools import partial
 
+from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
 from perdure.api.errors import ResourceExhausted
 from perdure.core import descriptions, endings, fields, history, leases, signals, starts
 from perdure.core.workflow import WAIT, Workflow
-from perdure.engine import histories
+from perdure.engine import deployments, histories
 from perdure.engine.calls.registry import serves, workflow_id_of
 from perdure.engine.node import Caller, Node
 
@@ -21,11 +22,16 @@ async def start_workflow_execution(
 ) -> api.StartWorkflowExecutionResponse:
     namespace = await node.namespaces.named(request.namespace)
     workflow_id = fields.check_id("workflow_id", request.workflow_id)
-    holder = node.holder(request.identity) if request.request_eager_execution else None
+    if request.HasField("versioning_override"):
+        await deployments.check_override(node, namespace, request)
+    holder = None
+    if request.request_eager_execution:
+        holder = node.holder(request.identity, request.eager_worker_deployment_options)
 
     def start(workflow: Workflow) -> api.StartWorkflowExecutionResponse:
-        reply, began = starts.start(workflow, request, eager=holder is not None)
-        if holder and began and workflow.task:
+        eager = holder is not None and starts.may_start_eagerly(workflow, request, holder.version)
+        reply, began = starts.start(workflow, request, eager=eager)
+        if holder and eager and began and workflow.task:
             leases.lease_workflow_task(workflow, workflow.task, holder, reply.eager_workflow_task)
         return reply
 
@@ -40,6 +46,8 @@ async def signal_with_start_workflow_execution(
 ) -> api.SignalWithStartWorkflowExecutionResponse:
     namespace = await node.namespaces.named(request.namespace)
     workflow_id = fields.check_id("workflow_id", request.workflow_id)
+    if request.HasField("versioning_override"):
+        await deployments.check_override(node, namespace, request)
     rule = partial(starts.signal_with_start, request=request)
     reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s)
     if reply is WAIT:
@@ -95,6 +103,8 @@ async def get_workflow_execution_history(
     namespace = await node.namespaces.named(request.namespace)
     workflow_id = workflow_id_of(request.execution)
     reading = history.Reading(request)
+    if request.wait_new_event and not reading.run_id:  # A wait stays with the run that it began on.
+        reading.run_id = await node.writer.run(namespace, workflow_id, lambda w: w.run.run_id)
     found = await node.writer.watch(namespace, workflow_id, reading.advance, caller.patience_s)
     if found is WAIT:
         found = await node.writer.run(namespace, workflow_id, reading.stay)
@@ -104,4 +114,20 @@ async def get_workflow_execution_history(
         reply.next_page_token = await histories.read_page(node.database, span, reply.history)
     else:
         reply.next_page_token = history.fill_page(reply.history, span, chunks)
+    return reply
+
+
+@serves
+async def get_workflow_execution_history_reverse(
+    node: Node, request: api.GetWorkflowExecutionHistoryReverseRequest, caller: Caller
+) -> api.GetWorkflowExecutionHistoryReverseResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(history.span_backwards, request=request)
+    span = await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    first_id = max(1, span.last_id - span.page_events + 1)
+    reply = api.GetWorkflowExecutionHistoryReverseResponse()
+    await histories.read_page(node.database, replace(span, first_id=first_id), reply.history)
+    reply.history.events.reverse()
+    if first_id > 1:
+        reply.next_page_token = history.page_token(replace(span, last_id=first_id - 1))
     return reply

@@ -13,6 +13,7 @@ from perdure.core import fields, queries, starts, updates
 from perdure.core.records import Namespace
 from perdure.core.time import SECOND
 from perdure.core.workflow import WAIT
+from perdure.engine import deployments
 from perdure.engine.calls.registry import open_token, serves, workflow_id_of
 from perdure.engine.node import LONGEST_POLL_S, Caller, Node
 
@@ -113,6 +114,8 @@ async def execute_multi_operation(
         stage = _prepare_update(node, update)
     except ServiceError as error:
         raise _blame(1, error) from None
+    if start.HasField("versioning_override"):
+        await deployments.check_override(node, namespace, start)
     rule = partial(starts.update_with_start, request=start, update=update)
     started = await node.writer.run(namespace, workflow_id, rule)
     if isinstance(started, starts.Blame):

@@ -44,15 +44,18 @@ CREATE TABLE pending (
     due_at BIGINT,
     queue_kind BIGINT,
     queue $text,
-    priority BIGINT,
+    pin $text,
+    lane $text,
     ready_at BIGINT,
+    bucket BIGINT,
+    weight FLOAT8,
     data BYTEA NOT NULL,
     PRIMARY KEY (namespace_id, workflow_id, id)
 ) $churned;
 
 CREATE INDEX pending_due ON pending (due_at) WHERE due_at IS NOT NULL;
 
-CREATE INDEX pending_ready ON pending (namespace_id, queue_kind, queue, priority, ready_at)
+CREATE INDEX pending_ready ON pending (namespace_id, queue_kind, queue, pin, lane, ready_at, bucket)
     WHERE queue IS NOT NULL;
 
 CREATE TABLE receipts (

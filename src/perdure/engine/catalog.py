@@ -1,0 +1,72 @@
+"""This process's copy of the deployments and queue settings, and the way to change them.
+
+Matching looks at the catalog's revision whenever it looks for other processes' tasks, so a change
+made elsewhere is noticed as soon as a task written elsewhere would be.
+"""
+
+import asyncio
+import copy
+from collections.abc import Callable
+from typing import TypeVar
+
+from perdure.core.queue_settings import limits_of
+from perdure.core.records import Queue
+from perdure.core.routing import Deployment, QueueSettings, Routing
+from perdure.store import catalog as store
+from perdure.store.database import Database, Plan
+
+Changed = TypeVar("Changed", bound=Deployment | None)
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.revision = 0
+        self.routing = Routing()
+        # By namespace and name. Do not change them.
+        self.deployments: dict[tuple[int, str], Deployment] = {}
+        self.settings: dict[Queue, QueueSettings] = {}
+        self.on_change: list[Callable[[], None]] = []
+        self.registering = asyncio.Lock()
+
+    async def refresh(self) -> None:
+        known = self.revision
+        found = await self._database.read(store.load_if_changed(known))
+        # A slow read must not undo a later one. But a restored database may go back.
+        if found is None or (self.revision != known and found.revision <= self.revision):
+            return
+        self.revision, self.settings = found.revision, found.settings
+        self.deployments = {(d.namespace_id, d.name): d for d in found.deployments}
+        limits = {queue: limits_of(settings) for queue, settings in found.settings.items()}
+        self.routing = Routing(found.deployments, limits)
+        for callback in self.on_change:
+            callback()
+
+    async def change_deployment(
+        self, namespace_id: int, name: str, rule: Callable[[Deployment | None], Changed]
+    ) -> tuple[Deployment | None, Changed]:
+        """Store what a pure rule makes of a deployment, and return it as it was and as it is."""
+
+        def plan() -> Plan[tuple[Deployment | None, Changed]]:
+            yield from store.begin_change()
+            before = yield from store.load_deployment(namespace_id, name)
+            after = rule(copy.deepcopy(before))
+            yield from store.save_deployment(namespace_id, name, after)
+            return before, after
+
+        outcome = await self._database.write(plan())
+        await self.refresh()
+        return outcome
+
+    async def change_settings(
+        self, queue: Queue, rule: Callable[[QueueSettings], QueueSettings]
+    ) -> QueueSettings:
+        def plan() -> Plan[QueueSettings]:
+            yield from store.begin_change()
+            changed = rule((yield from store.load_settings(queue)))
+            yield from store.save_settings(queue, changed)
+            return changed
+
+        changed = await self._database.write(plan())
+        await self.refresh()
+        return changed

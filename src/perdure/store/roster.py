@@ -1,0 +1,107 @@
+"""What is known of workers: who has polled which queue lately, and each worker's last heartbeat."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+
+from perdure.core.records import QueueKind, Record
+from perdure.core.time import Instant
+from perdure.store.database import Plan, change, fetch
+
+
+class Presence(Record):
+    """One worker on one queue, as one process has seen it."""
+
+    id: int
+    namespace_id: int
+    queue: str
+    kind: QueueKind
+    identity: str
+    # Its instance key, if it has one.
+    worker: str
+    version: str
+    # What it says of its build, whether or not it takes part in versioning.
+    deployment: str
+    build_id: str
+    seen_at: Instant
+    # The limit that it asks for on the whole queue, in tasks per second.
+    rate: float | None = None
+    # The tasks that it took, counted by when it took them and by when they had joined the queue.
+    taken: dict[Instant, int] = {}  # noqa: RUF012
+    joined: dict[Instant, int] = {}  # noqa: RUF012
+
+
+class Heartbeat(NamedTuple):
+    worker: str
+    # A serialised `WorkerHeartbeat`.
+    data: bytes
+
+
+_decode = msgspec.msgpack.Decoder(Presence).decode
+
+
+def save_pollers(pollers: Collection[Presence]) -> Plan[int]:
+    """The rows are made at once, so the records may change while the plan runs."""
+    return change(
+        "INSERT INTO pollers SELECT * FROM given WHERE true ON CONFLICT (namespace_id, queue, id)"
+        " DO UPDATE SET seen_at = excluded.seen_at, data = excluded.data",
+        columns="namespace_id bigint, queue text, id bigint, worker text, seen_at bigint,"
+        " data bytea",
+        given=[
+            (p.namespace_id, p.queue, p.id, p.worker, p.seen_at, msgspec.msgpack.encode(p))
+            for p in pollers
+        ],
+    )
+
+
+def load_pollers(namespace_id: int, queue: str | None, since: Instant) -> Plan[list[Presence]]:
+    """The pollers of one queue, or of all."""
+    sql = "SELECT data FROM pollers WHERE namespace_id = $1 AND seen_at > $2"
+    if queue is None:
+        rows = yield from fetch(sql, namespace_id, since)
+    else:
+        rows = yield from fetch(f"{sql} AND queue = $3", namespace_id, since, queue)
+    return [_decode(data) for (data,) in rows]
+
+
+def save_heartbeats(namespace_id: int, heartbeats: list[Heartbeat], now: Instant) -> Plan[int]:
+    return change(
+        "INSERT INTO workers SELECT $1, worker, $2, data FROM given WHERE true"
+        " ON CONFLICT (namespace_id, worker)"
+        " DO UPDATE SET seen_at = excluded.seen_at, data = excluded.data",
+        *(namespace_id, now),
+        columns="worker text, data bytea",
+        given=sorted(heartbeats),
+    )
+
+
+def load_heartbeats(
+    namespace_id: int, since: Instant, after: str, limit: int
+) -> Plan[list[Heartbeat]]:
+    rows = yield from fetch(
+        "SELECT worker, data FROM workers WHERE namespace_id = $1 AND seen_at > $2 AND worker > $3"
+        " ORDER BY worker LIMIT $4",
+        *(namespace_id, since, after, limit),
+    )
+    return [Heartbeat(*row) for row in rows]
+
+
+def load_heartbeat(namespace_id: int, since: Instant, worker: str) -> Plan[bytes | None]:
+    rows = yield from fetch(
+        "SELECT data FROM workers WHERE namespace_id = $1 AND seen_at > $2 AND worker = $3",
+        *(namespace_id, since, worker),
+    )
+    return rows[0][0] if rows else None
+
+
+def delete_worker(namespace_id: int, worker: str) -> Plan[None]:
+    for table in ("pollers", "workers"):
+        yield from change(
+            f"DELETE FROM {table} WHERE namespace_id = $1 AND worker = $2", namespace_id, worker
+        )
+
+
+def delete_expired(before: Instant) -> Plan[None]:
+    for table in ("pollers", "workers"):
+        yield from change(f"DELETE FROM {table} WHERE seen_at <= $1", before)
