@@ -1,9 +1,10 @@
 """Servers and workers that run while a test's event loop goes on."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import timedelta
 
+import apsw
 import httpx
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -25,9 +26,18 @@ async def serving(database):
         await asyncio.to_thread(server.__exit__)
 
 
-async def http_status(server, path, timeout_s=30):
+@asynccontextmanager
+async def write_lock(path):
+    """Hold a SQLite file's write lock, so that a server cannot commit."""
+    with closing(apsw.Connection(path)) as intruder:
+        intruder.set_busy_timeout(60_000)
+        await asyncio.to_thread(intruder.execute, "BEGIN IMMEDIATE")
+        yield
+
+
+async def http_status(server, path):
     # Making a TLS context takes long enough to upset timings, and this is plain HTTP.
-    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=timeout_s) as http:
+    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=30) as http:
         return (await http.get(f"http://{server.address}{path}")).status_code
 
 

@@ -9,11 +9,11 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from tests.faults import scaled
-from tests.faults.processes import worker
+from tests.faults.processes import serving, worker, write_lock
 from tests.harness import eventually
 from tests.harness.proxy import Proxy
 from tests.workflows import commands
-from tests.workflows.wire import TASK, Wire, names
+from tests.workflows.wire import TASK, Wire
 
 LANES = 4
 
@@ -46,8 +46,9 @@ async def test_restarting_a_worker_five_times_costs_no_attempt(client, queue, ea
     def new_worker():
         return worker(client, queue, [Lanes], [work], disable_eager_activity_execution=not eager)
 
+    # A stopping SDK drops a workflow task that is already on its way, so only a timeout frees it.
     run = await client.start_workflow(
-        Lanes.run, count, id=queue, task_queue=queue, task_timeout=timedelta(minutes=2)
+        Lanes.run, count, id=queue, task_queue=queue, task_timeout=timedelta(seconds=2)
     )
     for restart in range(1, scaled(5) + 1):
         async with new_worker():
@@ -56,7 +57,23 @@ async def test_restarting_a_worker_five_times_costs_no_attempt(client, queue, ea
         await asyncio.wait_for(run.result(), scaled(30))
 
     assert sorted(executions) == [(number, 1) for number in range(count)]
-    assert "WorkflowTaskTimedOut" not in names((await run.fetch_history()).events)
+
+
+async def test_a_task_still_being_committed_is_not_sent_to_a_worker_that_stops(tmp_path, queue):
+    async with serving(tmp_path / "perdure.db") as server:
+        wire, leaver = Wire(await server.connect(), queue), {"worker_instance_key": "leaver"}
+        run = await wire.start()
+
+        async with write_lock(server.database):
+            poll = asyncio.create_task(
+                wire.call("PollWorkflowTaskQueue", task_queue={"name": queue}, **leaver)
+            )
+            await asyncio.sleep(0.3)  # Its lease cannot be seen from outside until it commits.
+            await wire.call("ShutdownWorker", **leaver)
+
+        assert not (await poll).task_token
+        await wire.step(commands.complete())
+        assert await run.status() == "COMPLETED"
 
 
 @pytest.fixture(params=["cancelled", "disconnected"])

@@ -1,20 +1,20 @@
 """Callers give up early, or the database makes them wait."""
 
 import asyncio
-from contextlib import closing
 
-import apsw
 from temporalio.service import RPCStatusCode
 
 from tests.faults import scaled
-from tests.faults.load import TIMED_OUT, Load
-from tests.faults.processes import http_status, serving
+from tests.faults.load import DISCONNECTED, TIMED_OUT, Load
+from tests.faults.processes import http_status, serving, write_lock
 
 LOCK_SECONDS = 3
 
 
 async def test_calls_with_deadlines_of_milliseconds_take_effect_once(own_server):
-    load = Load(await own_server.connect(), TIMED_OUT, first_deadlines_ms=range(1, 9))
+    # The server also closes a connection on which hundreds of calls are cancelled within seconds.
+    retryable = TIMED_OUT | DISCONNECTED
+    load = Load(await own_server.connect(), retryable, first_deadlines_ms=range(1, 9))
 
     async with load.running():
         await load.until(lambda: load.writes >= scaled(300) and load.failed_writes >= scaled(30))
@@ -26,9 +26,7 @@ async def test_calls_outlast_another_process_holding_the_write_lock(tmp_path):
 
     async with serving(path) as server, Load(await server.connect(), retryable).running() as load:
         wire = load.wire.other_queue()
-        with closing(apsw.Connection(str(path))) as intruder:
-            intruder.set_busy_timeout(60_000)
-            await asyncio.to_thread(intruder.execute, "BEGIN IMMEDIATE")
+        async with write_lock(server.database):
             start = asyncio.create_task(wire.start())
             await asyncio.sleep(LOCK_SECONDS)
 
