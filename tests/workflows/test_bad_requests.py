@@ -167,7 +167,7 @@ async def test_ids_that_differ_in_case_are_different(wire):
 
 
 @perdure_only
-@pytest.mark.parametrize("method", ["StartBatchOperation", "UpdateWorkerVersioningRules"])
+@pytest.mark.parametrize("method", ["RespondNexusTaskCompleted", "TriggerWorkflowRule"])
 async def test_unbuilt_method_is_refused_by_name(wire, method):
     with refused("UNIMPLEMENTED", method):
         await wire.call(method)
@@ -178,7 +178,6 @@ async def test_unbuilt_method_is_refused_by_name(wire, method):
     ("option", "value"),
     [
         ("completion_callbacks", [{"internal": {"data": b"x"}}]),
-        ("versioning_override", {"auto_upgrade": True}),
         ("time_skipping_config", {"enabled": True}),
     ],
 )
