@@ -14,7 +14,7 @@ from perdure.core.conditions import Attribute, Filter, Not, OneOf, Or, Order, Wi
 from perdure.core.records import Run
 from perdure.store import workflows
 from perdure.store.database import Plan, Row
-from perdure.store.search.routes import EVERY_RUN, START_TIME, Route, Routes
+from perdure.store.search.routes import EVERY_RUN, START_TIME, Route, Routes, least
 from perdure.store.search.sql import COLUMNS, Sql, fits_column, opaque
 
 # A route of up to this many entries, or this many for each run of the page, is read whole.
@@ -95,53 +95,65 @@ def _in_start_order(
         started_at, run_id = after
         further = Within(RUN_ID, high=run_id) if descending else Within(RUN_ID, run_id + "\0")
         no_tie = Not(OneOf(START_TIME, (started_at,)))
-        onward = _up_to(started_at, not descending)
-        condition = all_of(condition, onward, Or((no_tie, further)))
-    routes = Routes(sql, namespace_id, condition)
-    direction = "DESC" if descending else "ASC"
-    order = f"ORDER BY k0 {direction}, k1 {direction}"
+        condition = all_of(condition, _period(descending, first=started_at), Or((no_tie, further)))
+    routes = Routes(sql, namespace_id, condition, descending)
 
-    def follow(route: Route, period: Within | None = None) -> Plan[list[Row]]:
-        remainder = routes.remainder(route)
-        heads = [
-            f"SELECT {'DISTINCT ' * arm.repeats}{routes.started_at(arm)} AS k0,"
-            f" {arm.alias}.run_id AS k1 FROM {routes.source(arm, period)}"
-            f"{routes.checked(arm, remainder)} {order} LIMIT {size}"
-            for arm in route.arms
-        ]
-        page = heads[0]
-        if len(heads) > 1:
-            merged = " UNION ".join(f"SELECT * FROM ({head}) head" for head in heads)
-            page = f"{merged} {order} LIMIT {size}"
-        return sql.fetch(_with_runs(page, "k1", order))
+    def follow(route: Route, first: int | None = None, last: int | None = None) -> Plan[list[Row]]:
+        period = _period(descending, first, last)
+        return sql.fetch(_head(routes, route, period, descending, size))
 
+    # A walk meets runs in the order of the page and stops when that is full, which is soon only
+    # if matches are common. A sort reads its whole route, which is quick only if they are rare.
     walks = [route for route in routes.all if route.in_start_order] or [EVERY_RUN]
     sorts = [route for route in routes.all if not route.in_start_order]
     if len(walks) == 1 and not sorts:
         return (yield from follow(walks[0]))
-
     few = max(FEW, FEW_PER_RUN * size)
-    extents = yield from routes.measure(walks + sorts, few, descending)
-    if short := [extent for extent in extents if extent.reached is None]:
-        return (yield from follow(min(short, key=lambda extent: extent.entries).route))
-    # All are long. The sparsest walk is the one whose first entries reach furthest.
-    reached, walk = (min if descending else max)(
-        ((extent.reached or 0, extent.route) for extent in extents[: len(walks)]),
-        key=lambda pair: pair[0],
-    )
+    extents = yield from routes.measure(walks + sorts, few)
+    if short := least(extents):
+        return (yield from follow(short.route))
+
+    # The sparsest walk is the one whose first entries reach furthest.
+    walk = (min if descending else max)(extents[: len(walks)], key=lambda head: head.cut_at or 0)
     if not sorts:
-        return (yield from follow(walk))
-    # A walk fills a page at once if matches are common here, and may take for ever if not.
-    rows = yield from follow(walk, _up_to(reached, descending))
-    if len(rows) == size:
+        return (yield from follow(walk.route))
+    if len(rows := (yield from follow(walk.route, last=walk.cut_at))) == size:
         return rows
-    choices = sorts if walk is EVERY_RUN else [walk, *sorts]
+
+    # Matches often lie close together, so walk a little more from where a sort's entries begin.
+    if shorter := least((yield from routes.measure(sorts, 32 * few))):
+        if not shorter.entries:
+            return []
+        onward = _period(descending, shorter.first_at)
+        steps = min(shorter.entries // 2, 8 * few) + 1
+        [stretch] = yield from routes.measure([walk.route], steps, onward)
+        rows = yield from follow(walk.route, last=stretch.cut_at, first=shorter.first_at)
+        if len(rows) == size or stretch.cut_at is None:
+            return rows
+    choices = sorts if walk.route is EVERY_RUN else [walk.route, *sorts]
     return (yield from follow((yield from routes.shortest(choices, 8 * few))))
 
 
-def _up_to(started_at: int, descending: bool) -> Within:
-    """The start times that come no later than this one in that order."""
-    return Within(START_TIME, started_at) if descending else Within(START_TIME, high=started_at + 1)
+def _period(descending: bool, first: int | None = None, last: int | None = None) -> Within:
+    """The start times from the first to the last in that order, both included."""
+    low, high = (last, first) if descending else (first, last)
+    return Within(START_TIME, low, None if high is None else high + 1)
+
+
+def _head(routes: Routes, route: Route, period: Within, descending: bool, size: int) -> str:
+    direction = "DESC" if descending else "ASC"
+    order = f"ORDER BY k0 {direction}, k1 {direction}"
+    remainder = routes.remainder(route)
+    heads = [
+        f"SELECT {'DISTINCT ' * arm.repeats}{routes.started_at(arm)} AS k0,"
+        f" {arm.alias}.run_id AS k1 FROM {routes.source(arm, period)}"
+        f"{routes.checked(arm, remainder)} {order} LIMIT {size}"
+        for arm in route.arms
+    ]
+    if len(heads) == 1:
+        return _with_runs(heads[0], "k1", order)
+    merged = " UNION ".join(f"SELECT * FROM ({head}) head" for head in heads)
+    return _with_runs(f"{merged} {order} LIMIT {size}", "k1", order)
 
 
 def _in_any_order(
@@ -160,8 +172,7 @@ def _in_any_order(
         for number, key in enumerate(keys)
     )
     in_order = [route for route in routes.all if [a.sorted_by for a in route.arms] == values[:1]]
-    extents = (yield from routes.measure(routes.all, FEW)) if routes.all else []
-    if in_order and all(extent.reached is not None for extent in extents):
+    if in_order and not least((yield from routes.measure(routes.all, FEW))):
         route = in_order[0]
     else:
         route = yield from routes.shortest(routes.all, FEW)

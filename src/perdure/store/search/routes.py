@@ -30,6 +30,8 @@ MOST_ROUTES = 6
 START_TIME = Attribute("StartTime", SYSTEM["StartTime"])
 STATUS = Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"])
 
+_OPEN = ("Running", "Paused")
+_CLOSED = Within(Attribute("CloseTime", SYSTEM["CloseTime"]))
 _INDEXED = {
     "WorkflowId": ["s.workflow_id"],
     "ParentWorkflowId": ["s.parent_id"],
@@ -73,13 +75,23 @@ EVERY_RUN = Route([Arm("s", "true")])
 class Extent(NamedTuple):
     route: Route
     entries: int
-    # For a route in start order that was not counted to its end: how far the count got.
-    reached: int | None
+    # The start time of the first entry counted, and of the last if the limit stopped the count.
+    first_at: int | None
+    cut_at: int | None
+
+
+def least(extents: list[Extent]) -> Extent | None:
+    """The shortest of those that were counted to their end."""
+    ended = (extent for extent in extents if extent.cut_at is None)
+    return min(ended, key=lambda extent: extent.entries, default=None)
 
 
 class Routes:
-    def __init__(self, sql: Sql, namespace_id: int, condition: Condition) -> None:
+    def __init__(
+        self, sql: Sql, namespace_id: int, condition: Condition, descending: bool = True
+    ) -> None:
         self._sql = sql
+        self._descending = descending
         self._namespace = sql.bind(namespace_id)
         self.parts = _merge_ranges(conjuncts(condition))
         self._period = _period(self.parts)
@@ -101,10 +113,7 @@ class Routes:
     def remainder(self, route: Route) -> str:
         """What must still be checked of the summaries on a route, if anything."""
         left = tuple(
-            part
-            for part in self.parts
-            if part not in route.proves
-            and not (_is_range(part) and names_in(part) == {"StartTime"})
+            part for part in self.parts if part not in route.proves and not _is_period(part)
         )
         return opaque(self._sql.condition(And(left))) if left else ""
 
@@ -134,14 +143,14 @@ class Routes:
         return f"{source} AND {remainder}" if remainder else source
 
     def measure(
-        self, routes: list[Route], limit: int, descending: bool = True
+        self, routes: list[Route], limit: int, period: Within | None = None
     ) -> Plan[list[Extent]]:
         """Count each arm's entries, up to the limit."""
-        direction, furthest = ("DESC", "min") if descending else ("ASC", "max")
+        direction, first, last = ("DESC", max, min) if self._descending else ("ASC", min, max)
         rows = yield from self._sql.fetch(
             " UNION ALL ".join(
-                f"SELECT {number}, count(*), {furthest}(started_at) FROM"
-                f" (SELECT {arm.alias}.started_at FROM {self.source(arm)}"
+                f"SELECT {number}, count(*), min(started_at), max(started_at) FROM"
+                f" (SELECT {arm.alias}.started_at FROM {self.source(arm, period)}"
                 f" ORDER BY {arm.sorted_by or self.started_at(arm)} {direction} LIMIT {limit}) head"
                 for number, route in enumerate(routes)
                 for arm in route.arms
@@ -149,18 +158,17 @@ class Routes:
         )
         extents = []
         for number, route in enumerate(routes):
-            heads = [(count, time) for owner, count, time in rows if owner == number]
-            cut = [time for count, time in heads if count == limit]
-            reached = (max if descending else min)(cut, default=None)
-            extents.append(Extent(route, sum(count for count, _ in heads), reached))
+            heads = [(count, ends) for owner, count, *ends in rows if owner == number and count]
+            first_at = first((first(ends) for _, ends in heads), default=None)
+            cut_at = first((last(ends) for count, ends in heads if count == limit), default=None)
+            extents.append(Extent(route, sum(count for count, _ in heads), first_at, cut_at))
         return extents
 
     def shortest(self, routes: list[Route], limit: int) -> Plan[Route]:
         """The route with the fewest entries, found without counting any much further than it."""
         while len(routes) > 1:
-            extents = yield from self.measure(routes, limit)
-            if ended := [extent for extent in extents if extent.reached is None]:
-                return min(ended, key=lambda extent: extent.entries).route
+            if found := least((yield from self.measure(routes, limit))):
+                return found.route
             limit *= 8
         return routes[0] if routes else EVERY_RUN
 
@@ -232,10 +240,6 @@ class Routes:
             yield Route([Arm("s", status) for status in each], about_status)
 
 
-_OPEN = ("Running", "Paused")
-_CLOSED = Within(Attribute("CloseTime", SYSTEM["CloseTime"]))
-
-
 def _depends_on_status_alone(part: Condition) -> bool:
     return names_in(part) == {STATUS.name} or part in (_CLOSED, Not(_CLOSED))
 
@@ -247,8 +251,8 @@ def _one_by_one(test: OneOf | Within) -> tuple[list[OneOf | Within], bool]:
     return [test], False
 
 
-def _is_range(part: Condition) -> bool:
-    return isinstance(part, Within)
+def _is_period(part: Condition) -> bool:
+    return isinstance(part, Within) and part.attribute == START_TIME
 
 
 def _merge_ranges(parts: Iterable[Condition]) -> list[Condition]:
