@@ -68,9 +68,12 @@ async def test_a_task_still_being_committed_is_not_sent_to_a_worker_that_stops(t
             poll = asyncio.create_task(
                 wire.call("PollWorkflowTaskQueue", task_queue={"name": queue}, **leaver)
             )
-            await asyncio.sleep(0.3)  # Its lease cannot be seen from outside until it commits.
-            await wire.call("ShutdownWorker", **leaver)
+            # Neither call has an effect that could be awaited while nothing can commit.
+            await asyncio.sleep(0.3)
+            shutdown = asyncio.create_task(wire.call("ShutdownWorker", **leaver))
+            await asyncio.sleep(1)
 
+        await shutdown
         assert not (await poll).task_token
         await wire.step(commands.complete())
         assert await run.status() == "COMPLETED"
