@@ -50,12 +50,15 @@ class Slot:
     # Commits lost in a row, and how often the state was ever dropped.
     conflicts: int = 0
     losses: int = 0
+    # How many alarms the writer had heard when this version was last confirmed.
+    confirmed_in: int = -1
     idle_bytes: int = 0
 
     def forget_state(self) -> None:
         """Drop the workflow. What was decided on it and is not committing is decided again."""
         self.workflow, self.needs = None, None
         self.losses += 1
+        self.confirmed_in = -1
         self.undecided.extendleft(reversed([*self.decided, *self.parked]))
         self.decided, self.parked = [], {}
 

@@ -32,6 +32,7 @@ LOCK_RETRY_S = 0.001
 # How often to look for other processes' commits: rarely, until one has been seen lately.
 QUIET_LOOK_S, BUSY_LOOK_S, LATELY_S = 0.1, 0.005, 2.0
 MOST_ROWS = 128
+SMALLEST_PAGE = 512
 # Faults of the machine rather than of the statement.
 OUTAGES = (
     apsw.BusyError,
@@ -188,6 +189,8 @@ class Sqlite:
 
     def _prepare(self) -> None:
         if self.name != MEMORY and os.path.exists(self.name):
+            if 0 < os.path.getsize(self.name) < SMALLEST_PAGE:  # SQLite takes some for empty.
+                raise apsw.NotADBError
             # Read-only, so that a file which is not ours is not even checkpointed.
             with _closing(Connection(self.name, apsw.SQLITE_OPEN_READONLY)) as visitor:
                 visitor.run(schema.inspect(self.name, LIST_TABLES))

@@ -1,0 +1,69 @@
+import asyncio
+import time
+from datetime import timedelta
+
+from perdure.core.time import SECOND
+from perdure.engine import Clock, deadlines
+from tests.harness import eventually
+from tests.workflows import commands
+from tests.workflows.wire import names
+
+HOUR = 3600 * SECOND
+
+
+async def fired(run):
+    return names(await run.events()).count("TimerFired")
+
+
+async def test_timer_fires_once_when_the_clock_steps_back_as_it_comes_due(wire):
+    run = await wire.begin(commands.timer(timedelta(hours=1)))
+    node = wire.node
+    found_due_at = await wire.engine.next_deadline()
+    node.clock.advance(found_due_at - node.clock.now() - 2 * SECOND)
+    await node.deadlines.expire_once(found_due_at)  # The scan began before the step back.
+    assert await fired(run) == 0
+
+    node.clock.advance(2 * SECOND)
+    await eventually(lambda: fired(run))
+    node.clock.advance(-2 * SECOND)
+    await wire.step()
+    node.clock.advance(4 * SECOND)
+    await node.deadlines.expire_once(node.clock.now())
+    events = await run.events()
+    assert names(events).count("TimerFired") == 1
+    times = [event.event_time.ToNanoseconds() for event in events]
+    assert times == sorted(times)
+
+
+async def test_more_deadlines_than_a_page_all_fire_in_order(wire, monkeypatch):
+    monkeypatch.setattr(deadlines, "PAGE", 7)
+    timers = [commands.timer(timedelta(minutes=50 - n), str(n)) for n in range(30)]
+    run = await wire.begin(*timers)
+    wire.node.clock.advance(HOUR)
+
+    async def all_fired():
+        return await fired(run) == 30
+
+    await eventually(all_fired)
+    order = [e.timer_fired_event_attributes.timer_id for e in await run.events()]
+    assert [int(n) for n in order if n] == list(reversed(range(30)))
+
+
+async def test_processes_that_see_one_deadline_fire_it_once(open_wire):
+    wires = [await open_wire() for _ in range(3)]
+    run = await wires[0].begin(commands.timer(timedelta(minutes=1)))
+    for wire in wires:
+        wire.node.clock.advance(HOUR)
+    await asyncio.gather(*(w.node.deadlines.expire_once(w.node.clock.now()) for w in wires))
+    assert await fired(run) == 1
+
+
+def test_clock_follows_the_database_but_not_the_delay_of_asking():
+    clock, jumps = Clock(), []
+    clock.on_jump.append(lambda: jumps.append(True))
+    asked_at = time.monotonic_ns()
+    clock.correct(time.time_ns(), asked_at)
+    assert not jumps
+    clock.correct(time.time_ns() + HOUR, time.monotonic_ns())
+    assert jumps
+    assert abs(clock.now() - time.time_ns() - HOUR) < 5 * SECOND
