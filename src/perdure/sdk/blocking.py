@@ -7,7 +7,7 @@ import asyncio
 import atexit
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import timedelta
@@ -16,6 +16,8 @@ from typing import Any, Generic, Self, TypeVarTuple, Unpack, overload
 from typing_extensions import TypeVar
 
 from perdure.api.errors import PerdureError, Unavailable
+from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
+from perdure.sdk import search
 from perdure.sdk.blocking_schedules import BlockingSchedules
 from perdure.sdk.client import Client, Connecting, connect
 from perdure.sdk.definitions import Workflow
@@ -71,6 +73,8 @@ class BlockingClient:
         self._closed = False
         self._lock = threading.Lock()
         self.schedules = BlockingSchedules(self)
+        self.queues = BlockingQueues(self)
+        self.deployments = BlockingDeployments(self)
 
     def __enter__(self) -> Self:
         self._connected()
@@ -148,6 +152,17 @@ class BlockingClient:
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> "BlockingHandle[R]":
         return BlockingHandle(self, self._connected().client.handle(id, workflow, run_id=run_id))
+
+    def list(self, query: str = "", *, limit: int | None = None) -> Iterator[search.Summary]:
+        pages = search.pages(self._connected().client.connection, query, limit)
+        while (page := self.call(lambda _: anext(pages, None))) is not None:
+            yield from page
+
+    def count(self, query: str = "") -> int:
+        return self.call(lambda c: c.count(query))
+
+    def register_attributes(self, types: Mapping[str, search.AttributeType]) -> None:
+        self.call(lambda c: c.register_attributes(types))
 
     @contextmanager
     def worker(

@@ -6,7 +6,7 @@ is a module of its own whose class takes the `Connection`, as `handle` does.
 """
 
 import os
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 from typing import Any, Self, TypeVarTuple, Unpack
 from uuid import uuid4
 
@@ -24,13 +24,17 @@ from typing_extensions import TypeVar
 
 from perdure.api.errors import AlreadyExists
 from perdure.api.service import Service
+from perdure.sdk import search
+from perdure.sdk.attributes import write_attributes
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Workflow, name_and_signature
+from perdure.sdk.deployments import Deployments
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.handle import Handle
 from perdure.sdk.messages import Signal, name_of, write_signal
-from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text
+from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text, write_priority
 from perdure.sdk.payloads import Signature
+from perdure.sdk.queues import Queues
 from perdure.sdk.remote import RemoteService
 from perdure.sdk.schedules import Schedules
 
@@ -55,6 +59,8 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.schedules = Schedules(connection)
+        self.queues = Queues(connection)
+        self.deployments = Deployments(connection)
 
     async def __aenter__(self) -> Self:
         return self
@@ -108,6 +114,21 @@ class Client:
         _, signature = name_and_signature(workflow or text("id", id))
         return Handle(self.connection, text("id", id), signature, pinned_run_id=run_id or "")
 
+    async def list(
+        self, query: str = "", *, limit: int | None = None
+    ) -> AsyncIterator[search.Summary]:
+        """The runs that match a filter such as "ExecutionStatus = 'Failed'", newest first."""
+        async for page in search.pages(self.connection, query, limit):
+            for run in page:
+                yield run
+
+    async def count(self, query: str = "") -> int:
+        return await search.count(self.connection, query)
+
+    async def register_attributes(self, types: Mapping[str, search.AttributeType]) -> None:
+        """Declare search attributes, as in {"Customer": "keyword"}. Doing so again is harmless."""
+        await search.register(self.connection, types)
+
     def _describe_start(
         self,
         request: StartWorkflowExecutionRequest | SignalWithStartWorkflowExecutionRequest,
@@ -123,9 +144,12 @@ class Client:
         request.workflow_id = text("id", options.get("id", request_id))
         request.task_queue.name = text("queue", queue)
         signature.write_arguments(args, None, request.input)
+        write_priority(options, request.priority)
         if "timeout" in options:
             timeout = duration("timeout", options["timeout"])
             request.workflow_execution_timeout.FromTimedelta(timeout)
+        if "attributes" in options:
+            write_attributes(options["attributes"], request.search_attributes)
         if "delay" in options:
             delay = duration("delay", options["delay"], zero=True)
             request.workflow_start_delay.FromTimedelta(delay)

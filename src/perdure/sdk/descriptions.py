@@ -1,5 +1,6 @@
 """What `Handle.describe` returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, cast
@@ -12,6 +13,7 @@ from temporalio.api.workflowservice.v1 import (
     DescribeWorkflowExecutionResponse,
 )
 
+from perdure.sdk.attributes import AttributeValue, read_attributes
 from perdure.sdk.connection import Connection
 from perdure.sdk.errors import Failure
 from perdure.sdk.failures import decode_failure
@@ -38,6 +40,7 @@ class Description:
     started_at: datetime
     closed_at: datetime | None
     history_length: int
+    attributes: Mapping[str, AttributeValue]
     activities: tuple[PendingActivity, ...]
     problem: str | None
     """Why workers cannot take the next step, when the run is waiting for a fix."""
@@ -57,6 +60,7 @@ async def describe(connection: Connection, execution: WorkflowExecution) -> Desc
         started_at=info.start_time.ToDatetime(UTC),
         closed_at=info.close_time.ToDatetime(UTC) if info.HasField("close_time") else None,
         history_length=info.history_length,
+        attributes=read_attributes(info.search_attributes),
         activities=tuple(map(_pending, reply.pending_activities)),
         problem=await _problem(connection, info.execution) if stuck else None,
     )

@@ -3,6 +3,7 @@
 from perdure.api.errors import (
     AlreadyExists,
     DeadlineExceeded,
+    FailedPrecondition,
     InvalidArgument,
     NotFound,
     PerdureError,
@@ -11,11 +12,13 @@ from perdure.api.errors import (
     UnusableDatabase,
 )
 from perdure.sdk.attempts import ActivityInfo, activity_info, heartbeat, last_progress
+from perdure.sdk.attributes import literal
 from perdure.sdk.blocking import BlockingClient, BlockingHandle, connect_blocking
 from perdure.sdk.blocking_schedules import BlockingSchedule
 from perdure.sdk.children import Child, External
 from perdure.sdk.client import Client, connect
 from perdure.sdk.definitions import Activity, Workflow, activity, workflow
+from perdure.sdk.deployments import DeploymentDescription
 from perdure.sdk.descriptions import Description, PendingActivity
 from perdure.sdk.durable import (
     WorkflowInfo,
@@ -28,6 +31,7 @@ from perdure.sdk.durable import (
     on_update,
     patched,
     random,
+    set_attributes,
     sleep,
     start_child,
     uuid,
@@ -55,7 +59,9 @@ from perdure.sdk.handle import Handle
 from perdure.sdk.logs import logger, quiet_in_replay
 from perdure.sdk.messages import Query, Signal, Update
 from perdure.sdk.options import Retry
+from perdure.sdk.queues import QueueDescription, WorkerSummary
 from perdure.sdk.schedules import Schedule, ScheduleDescription, ScheduledRun, ScheduleSummary
+from perdure.sdk.search import Summary
 from perdure.sdk.worker import Worker
 
 __all__ = [
@@ -73,8 +79,10 @@ __all__ = [
     "ConversionError",
     "DeadlineExceeded",
     "DefinitionError",
+    "DeploymentDescription",
     "Description",
     "External",
+    "FailedPrecondition",
     "Failure",
     "Handle",
     "HistoryMismatch",
@@ -85,6 +93,7 @@ __all__ = [
     "PerdureError",
     "Query",
     "QueryFailed",
+    "QueueDescription",
     "Retry",
     "Schedule",
     "ScheduleDescription",
@@ -92,11 +101,13 @@ __all__ = [
     "ScheduledRun",
     "ServiceError",
     "Signal",
+    "Summary",
     "Unavailable",
     "UnusableDatabase",
     "Update",
     "UpdateFailed",
     "Worker",
+    "WorkerSummary",
     "Workflow",
     "WorkflowCancelled",
     "WorkflowFailed",
@@ -112,6 +123,7 @@ __all__ = [
     "handlers_finished",
     "heartbeat",
     "last_progress",
+    "literal",
     "logger",
     "now",
     "on_query",
@@ -120,6 +132,7 @@ __all__ = [
     "patched",
     "quiet_in_replay",
     "random",
+    "set_attributes",
     "sleep",
     "start_child",
     "uuid",

@@ -2,6 +2,8 @@
 
 from enum import IntEnum
 
+from msgspec import field
+
 from perdure.api import enums
 from perdure.core.records import Record, Value
 from perdure.core.schedules.timetable import Timetable, timetable_of
@@ -73,7 +75,7 @@ class Schedule(Record):
     # Counts the changes to what an update would overwrite.
     revision: int = 1
     # Digests of the latest request IDs.
-    requests: list[bytes] = []
+    requests: list[bytes] = field(default_factory=list)
 
     spec: bytes = b""
     workflow_type: str = ""
@@ -90,11 +92,11 @@ class Schedule(Record):
     cargo: Cargo = NO_CARGO
 
     last_number: int = 0
-    backfills: list[Backfill] = []
-    waiting: list[Action] = []
-    starting: list[Action] = []
-    running: list[Action] = []
-    recent: list[Action] = []
+    backfills: list[Backfill] = field(default_factory=list)
+    waiting: list[Action] = field(default_factory=list)
+    starting: list[Action] = field(default_factory=list)
+    running: list[Action] = field(default_factory=list)
+    recent: list[Action] = field(default_factory=list)
 
     started: int = 0
     missed: int = 0

@@ -40,7 +40,10 @@ class Calendar(NamedTuple):
     def of(cls, spec: StructuredCalendarSpec) -> Self:
         hours = _values(spec.hour)
         return cls(
-            *map(_values, (spec.year, spec.month, spec.day_of_month, spec.day_of_week)),
+            years=_values(spec.year),
+            months=_values(spec.month),
+            days=_values(spec.day_of_month),
+            weekdays=_values(spec.day_of_week),
             times=_times(hours, _values(spec.minute), _values(spec.second)),
             every_hour=len(hours) == 24,
         )
