@@ -9,7 +9,7 @@ import threading
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -33,6 +33,8 @@ def worker(
     max_activities: Annotated[int, Parameter(validator=validators.Number(gt=0))] = 100,
     max_cached_runs: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 1000,
     build_id: str = "",
+    deployment: str | None = None,
+    versioning: Literal["pinned", "auto_upgrade"] | None = None,
     grace: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86_400))] = 10,
     log_level: logs.Level = "info",
     log_format: logs.Format = "auto",
@@ -61,6 +63,10 @@ def worker(
         How many runs stay in memory.
     build_id
         Recorded in history with each step that this worker takes.
+    deployment
+        With a build ID, take only the tasks that are for this build of the deployment.
+    versioning
+        Whether runs stay on this build. With a deployment, the default is pinned.
     grace
         Seconds for running activities to finish at shutdown. A second signal cuts it short.
     log_level
@@ -87,6 +93,10 @@ def worker(
         "build_id": build_id,
         "grace": timedelta(seconds=grace),
     }
+    if deployment:
+        options["deployment"] = deployment
+    if versioning:
+        options["versioning"] = versioning
     target = address or db or "perdure.db"
     uvloop.run(_work(target, namespace, api_key, queue, modules, options))
     _leave_stuck_threads()

@@ -18,7 +18,10 @@ from perdure.core import versions
 from perdure.core.deployments import DRAINAGE_GRACE
 from perdure.core.records import QueueKind
 from perdure.core.routing import Build, Deployment, Route, version_of
-from perdure.core.time import Instant, put
+from perdure.core.time import MILLISECOND, Instant, put
+
+# The other processes on a database look for changes more often than this.
+SPREADS_IN = 500 * MILLISECOND
 
 QUEUE_TYPES = {
     QueueKind.WORKFLOW: enums.TASK_QUEUE_TYPE_WORKFLOW,
@@ -48,7 +51,16 @@ def describe(view: View, info: WorkerDeploymentInfo) -> None:
     info.name = deployment.name
     info.last_modifier_identity = deployment.modifier
     info.manager_identity = deployment.manager
-    info.routing_config_update_state = enums.ROUTING_CONFIG_UPDATE_STATE_COMPLETED
+    changed_at = max(
+        deployment.current_changed_at,
+        deployment.ramping_changed_at,
+        deployment.percentage_changed_at,
+    )
+    info.routing_config_update_state = (
+        enums.ROUTING_CONFIG_UPDATE_STATE_IN_PROGRESS
+        if view.now < changed_at + SPREADS_IN
+        else enums.ROUTING_CONFIG_UPDATE_STATE_COMPLETED
+    )
     put(info.create_time, deployment.created_at)
     _describe_routing(deployment, info.routing_config)
     for build_id in reversed(deployment.builds):

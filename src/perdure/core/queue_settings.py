@@ -22,13 +22,20 @@ def update(
 ) -> QueueSettings:
     fields.refuse_unbuilt(request, "update_queue_concurrency_limit")
     config = TaskQueueConfig.FromString(settings.config)
-    for field, limit in (
-        ("update_queue_rate_limit", config.queue_rate_limit),
-        ("update_fairness_key_rate_limit_default", config.fairness_keys_rate_limit_default),
+    for is_set, asked, limit in (
+        (
+            request.HasField("update_queue_rate_limit"),
+            request.update_queue_rate_limit,
+            config.queue_rate_limit,
+        ),
+        (
+            request.HasField("update_fairness_key_rate_limit_default"),
+            request.update_fairness_key_rate_limit_default,
+            config.fairness_keys_rate_limit_default,
+        ),
     ):
-        if not request.HasField(field):
+        if not is_set:
             continue
-        asked = getattr(request, field)
         limit.ClearField("rate_limit")
         if asked.HasField("rate_limit"):
             if kind is not QueueKind.ACTIVITY:

@@ -79,6 +79,7 @@ class Line:
     deserted: bool = False
     refilling: bool = False
     refilled_at: float = 0.0
+    look_planned: bool = False
     # It hands out nothing until its refill is done.
     held: bool = False
 
@@ -243,11 +244,11 @@ class Matching:
             self._writer.submit(task.workflow_id, operation)
         if not line.waiting:
             return
-        if backlog.is_stalled or (
-            backlog.is_partial
-            and (not backlog or self._loop.time() - line.refilled_at > LOOK_AGAIN_S)
-        ):
+        if backlog.is_stalled or (backlog.is_partial and not backlog):
             self._refill(line)
+        elif backlog.is_partial and not line.look_planned:  # A limit holds its tasks back.
+            line.look_planned = True
+            self._loop.call_at(line.refilled_at + LOOK_AGAIN_S, self._refill, line)
 
     def _choose(self, line: Line) -> tuple[Lane | None, list[Budget]]:
         """The lane that gives the next task, and the budgets that the task is charged to."""
@@ -264,6 +265,7 @@ class Matching:
             line.held = line.held or age > LOOK_FIRST_S
 
     def _refill(self, line: Line) -> None:
+        line.look_planned = False
         if not line.refilling:
             line.refilling = True
             self._to_refill.add(line)

@@ -14,9 +14,10 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from perdure.api.errors import AlreadyExists, InvalidArgument, NotFound
 from perdure.sdk import steps
+from perdure.sdk.attributes import write_attributes
 from perdure.sdk.failures import decode_failure
 from perdure.sdk.messages import Signal, name_of, write_signal
-from perdure.sdk.options import ChildOptions, choice, duration, refuse_unknown, text
+from perdure.sdk.options import ChildOptions, choice, duration, refuse_unknown, text, write_priority
 from perdure.sdk.payloads import Signature
 from perdure.sdk.run import Run
 from perdure.sdk.steps import Step
@@ -155,6 +156,9 @@ def _start_step(run: Run, name: str, options: ChildOptions) -> Step:
     child.parent_close_policy = choice(
         "on_parent_close", options.get("on_parent_close", "cancel"), _ON_PARENT_CLOSE
     )
+    write_priority(options, child.priority)
+    if "attributes" in options:
+        write_attributes(options["attributes"], child.search_attributes)
     if "timeout" in options:
         child.workflow_execution_timeout.FromTimedelta(duration("timeout", options["timeout"]))
     return step

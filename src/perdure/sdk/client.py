@@ -82,14 +82,14 @@ class Client:
         request = StartWorkflowExecutionRequest()
         signature = self._describe_start(request, workflow, args, queue, options)
         try:
-            run_id = (await self.connection.call(request, StartWorkflowExecutionResponse)).run_id
+            reply = await self.connection.call(request, StartWorkflowExecutionResponse)
         except AlreadyExists as error:
             detail = error.detail
             attach = options.get("if_finished") == "attach"
             if not (attach and isinstance(detail, WorkflowExecutionAlreadyStartedFailure)):
                 raise
-            run_id = detail.run_id
-        return Handle(self.connection, request.workflow_id, signature, started_run_id=run_id)
+            reply = StartWorkflowExecutionResponse(run_id=detail.run_id)
+        return self._started(request.workflow_id, signature, reply)
 
     async def signal_with_start(
         self,
@@ -105,7 +105,7 @@ class Client:
         write_signal(signal, value, request.signal_input)
         signature = self._describe_start(request, workflow, args, queue, {"id": id})
         reply = await self.connection.call(request, SignalWithStartWorkflowExecutionResponse)
-        return Handle(self.connection, id, signature, started_run_id=reply.run_id)
+        return self._started(id, signature, reply)
 
     def handle(
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
@@ -128,6 +128,17 @@ class Client:
     async def register_attributes(self, types: Mapping[str, search.AttributeType]) -> None:
         """Declare search attributes, as in {"Customer": "keyword"}. Doing so again is harmless."""
         await search.register(self.connection, types)
+
+    def _started(
+        self,
+        id: str,
+        signature: Signature,
+        reply: StartWorkflowExecutionResponse | SignalWithStartWorkflowExecutionResponse,
+    ) -> Handle[Any]:
+        first = reply.first_execution_run_id
+        return Handle(
+            self.connection, id, signature, started_run_id=reply.run_id, first_run_id=first
+        )
 
     def _describe_start(
         self,

@@ -2,16 +2,19 @@
 
 import asyncio
 import builtins
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from random import Random
 from typing import Any, NoReturn, TypeVarTuple, Unpack, overload
 from uuid import UUID
 
+from temporalio.api.common.v1 import SearchAttributes
 from typing_extensions import TypeVar
 
+from perdure.api import enums
 from perdure.sdk import children, steps
+from perdure.sdk.attributes import AttributeValue, write_attributes
 from perdure.sdk.definitions import name_and_signature
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.inbox import Handler
@@ -36,6 +39,8 @@ class WorkflowInfo:
     parent_id: str | None
     should_continue_as_new: bool
     """The engine finds this run's history long enough."""
+    should_upgrade: bool
+    """The run is pinned, and a new one would start on another build."""
 
 
 def workflow_info() -> WorkflowInfo:
@@ -47,6 +52,7 @@ def workflow_info() -> WorkflowInfo:
         queue=run.queue,
         parent_id=run.parent_id or None,
         should_continue_as_new=run.should_continue_as_new,
+        should_upgrade=run.should_upgrade,
     )
 
 
@@ -68,6 +74,13 @@ def uuid() -> UUID:
 def patched(name: str) -> bool:
     """True, except in runs that passed this point before the change called `name` was made."""
     return current("perdure.patched()").patched(text("a patch's name", name))
+
+
+def set_attributes(values: Mapping[str, AttributeValue | None]) -> None:
+    """Change this run's search attributes. None removes one. Calls may be added to old code."""
+    changed = SearchAttributes()
+    write_attributes(values, changed)
+    current("perdure.set_attributes()").set_attributes(changed)
 
 
 async def sleep(length: timedelta | datetime) -> None:
@@ -206,12 +219,21 @@ def external(workflow_id: str) -> children.External:
     return children.External(current("perdure.external()"), text("an ID", workflow_id))
 
 
-def continue_as_new(workflow: Callable[[*Args], Awaitable[object]], *args: *Args) -> NoReturn:
-    """End this run, and start `workflow` under the same ID with an empty history."""
+def continue_as_new(
+    workflow: Callable[[*Args], Awaitable[object]], *args: *Args, upgrade: bool = False
+) -> NoReturn:
+    """End this run, and start `workflow` under the same ID with an empty history.
+
+    A pinned run's successor stays on its build, unless told to `upgrade`.
+    """
     run = _writable("perdure.continue_as_new()")
     name, signature = name_and_signature(workflow)
     step = steps.Step(steps.CONTINUE)
     step.attributes.workflow_type.name = name
     step.attributes.task_queue.name = run.queue
+    if upgrade:
+        step.attributes.initial_versioning_behavior = (
+            enums.CONTINUE_AS_NEW_VERSIONING_BEHAVIOR_AUTO_UPGRADE
+        )
     signature.write_arguments(args, None, step.attributes.input)
     raise ContinueAsNew(step)

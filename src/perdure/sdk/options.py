@@ -4,13 +4,17 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
 
 from temporalio.api.command.v1 import Command
-from temporalio.api.common.v1 import RetryPolicy
+from temporalio.api.common.v1 import Priority, RetryPolicy
 from temporalio.api.enums.v1 import CommandType
 
+from perdure.core.fields import FAIRNESS_KEY_BYTES, LOWEST_PRIORITY
 from perdure.sdk.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from perdure.sdk.attributes import AttributeValue
 
 T = TypeVar("T")
 
@@ -35,6 +39,12 @@ def text(name: str, value: object) -> str:
 def count(name: str, value: object, *, least: int) -> int:
     if not isinstance(value, int) or value < least:
         raise DefinitionError(f"{name} must be an integer of at least {least}, not {value!r}")
+    return value
+
+
+def number(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise DefinitionError(f"{name} must be a number of at least 0, not {value!r}")
     return value
 
 
@@ -83,7 +93,18 @@ class Retry:
         )
 
 
-class ActivityOptions(TypedDict, total=False):
+class PriorityOptions(TypedDict, total=False):
+    """A task's place in a backlog. Activities and children inherit each from their workflow."""
+
+    priority: int
+    """From 1, which goes first, to 5. 3 by default."""
+    fairness_key: str
+    """Such as a tenant's ID. The keys of one priority take turns."""
+    fairness_weight: float
+    """The key's share of the turns. 1 by default."""
+
+
+class ActivityOptions(PriorityOptions, total=False):
     timeout: timedelta
     """For one attempt. Ten minutes by default."""
     total_timeout: timedelta | None
@@ -97,7 +118,7 @@ class ActivityOptions(TypedDict, total=False):
     """Whether replay insists on the recorded arguments. True by default."""
 
 
-class StartOptions(TypedDict, total=False):
+class StartOptions(PriorityOptions, total=False):
     id: str
     """A new UUID by default."""
     timeout: timedelta
@@ -107,15 +128,33 @@ class StartOptions(TypedDict, total=False):
     """When the ID belongs to a running workflow. "fail" by default."""
     if_finished: Literal["start", "attach", "fail"]
     """When the ID belongs to a finished workflow. "start" by default."""
+    attributes: Mapping[str, "AttributeValue | None"]
+    """Registered search attributes, by which `Client.list` can find the run."""
 
 
-class ChildOptions(TypedDict, total=False):
+class ChildOptions(PriorityOptions, total=False):
     id: str
     queue: str
     timeout: timedelta
     on_parent_close: Literal["cancel", "terminate", "abandon"]
     """What happens to a child that outlives its parent. "cancel" by default."""
+    attributes: Mapping[str, "AttributeValue | None"]
     match_arguments: bool
+
+
+def write_priority(options: PriorityOptions, priority: Priority) -> None:
+    if "priority" in options:
+        if count("priority", options["priority"], least=1) > LOWEST_PRIORITY:
+            raise DefinitionError(f"priority must be from 1 to {LOWEST_PRIORITY}")
+        priority.priority_key = options["priority"]
+    if "fairness_key" in options:
+        priority.fairness_key = text("fairness_key", options["fairness_key"])
+        if len(priority.fairness_key.encode()) > FAIRNESS_KEY_BYTES:
+            raise DefinitionError(f"fairness_key must fit in {FAIRNESS_KEY_BYTES} bytes")
+    if "fairness_weight" in options:
+        if not number("fairness_weight", options["fairness_weight"]):
+            raise DefinitionError("fairness_weight must be greater than 0")
+        priority.fairness_weight = options["fairness_weight"]
 
 
 def activity_command(name: str, options: ActivityOptions) -> Command:
@@ -138,4 +177,5 @@ def activity_command(name: str, options: ActivityOptions) -> Command:
     if not isinstance(retry, Retry):
         raise DefinitionError(f"retry must be like perdure.Retry(attempts=3), not {retry!r}")
     retry.write(activity.retry_policy)
+    write_priority(options, activity.priority)
     return command

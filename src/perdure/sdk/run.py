@@ -14,13 +14,14 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from temporalio.api.command.v1 import Command
-from temporalio.api.common.v1 import Payloads
+from temporalio.api.common.v1 import Payloads, SearchAttributes
 from temporalio.api.enums.v1 import CommandType, EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.protocol.v1 import Message
 from temporalio.api.query.v1 import WorkflowQuery, WorkflowQueryResult
 from temporalio.api.update.v1 import Acceptance
 
+from perdure.core.attributes import means_removal
 from perdure.sdk import steps
 from perdure.sdk.errors import DefinitionError, HistoryMismatch, NotDurable
 from perdure.sdk.failures import SDK_NAME, encode_failure
@@ -65,7 +66,7 @@ class Run:
         self.parent_id = started.parent_workflow_execution.workflow_id
         self.now_ns = 0
         self.replaying = True
-        self.should_continue_as_new = False
+        self.should_continue_as_new = self.should_upgrade = False
         self.children_started = 0
         self.ending: Step | None = None
         """How the run closes. It is held back so that it is the last command of its turn."""
@@ -87,9 +88,10 @@ class Run:
         self._patches: dict[str, bool] = {}
         self._admitted: dict[str, Message] = {}
         self._cancel_requested = False
-        self._read_only = False
         self._code_ran = False
         self._fault: BaseException | None = None
+        if started.HasField("search_attributes"):
+            self.attributes.MergeFrom(started.search_attributes)
 
     def __str__(self) -> str:
         return f"workflow {self.workflow_id!r}"
@@ -97,6 +99,11 @@ class Run:
     @cached_property
     def inbox(self) -> Inbox:
         return Inbox(self)
+
+    @cached_property
+    def attributes(self) -> SearchAttributes:
+        """As the engine has them, with empty values for those that were removed."""
+        return SearchAttributes()
 
     @cached_property
     def random(self) -> Random:
@@ -155,17 +162,17 @@ class Run:
     def require_writable(self) -> None:
         if self.loop.evicted:
             raise Evicted
-        if self._read_only:
+        if self.loop.read_only:
             raise NotDurable("a query, validator or condition may only read the workflow's state")
 
     def read_only(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        self._read_only = True
+        self.loop.read_only = True
         try:
             result = function(*args, **kwargs)
         finally:
-            self._read_only = False
+            self.loop.read_only = False
         if inspect.iscoroutine(result):
             result.close()
             raise DefinitionError("a query, validator or condition cannot be async")
@@ -193,6 +200,18 @@ class Run:
             if not self.replaying:
                 self.markers.append(marker(PATCH_MARKER + name))
         return self._patches[name]
+
+    def set_attributes(self, changed: SearchAttributes) -> None:
+        """Like a marker, this is no step. Replay learns of it from history, not from the code."""
+        self.require_writable()
+        if changed.indexed_fields and not self.replaying:
+            self.attributes.MergeFrom(changed)
+            command = Command(
+                command_type=CommandType.COMMAND_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES
+            )
+            upsert = command.upsert_workflow_search_attributes_command_attributes
+            upsert.search_attributes.CopyFrom(changed)
+            self.markers.append(command)
 
     def end_with(self, error: BaseException) -> None:
         """Close the run because `error` escaped from its function or from a handler."""
@@ -222,6 +241,8 @@ class Run:
         match event.event_type:
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
                 self._arrived.append((self._start, event))
+            case EventType.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES:
+                self.attributes.MergeFrom(steps.attributes_of(event).search_attributes)
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
                 self._arrived.append((self._signal, event))
             case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
@@ -278,9 +299,9 @@ class Run:
         self.steps.require_confirmed(started)
         time = started.event_time
         self.now_ns = time.seconds * 1_000_000_000 + time.nanos
-        self.should_continue_as_new = (
-            started.workflow_task_started_event_attributes.suggest_continue_as_new
-        )
+        advice = started.workflow_task_started_event_attributes
+        self.should_continue_as_new = advice.suggest_continue_as_new
+        self.should_upgrade = advice.target_worker_deployment_version_changed
         self.turns += 1
         self.last_turn = started.event_id
         self.replaying = replaying
@@ -291,6 +312,10 @@ class Run:
         if self.ending is not None:
             if self.ending.kind is steps.CONTINUE:
                 self.inbox.export_unread(self.ending.attributes.header)
+                for name, payload in self.attributes.indexed_fields.items():
+                    if not means_removal(payload):
+                        carried = self.ending.attributes.search_attributes.indexed_fields
+                        carried[name].CopyFrom(payload)
             self.steps.add(self.ending)
         return self.steps.end_turn(replaying)
 

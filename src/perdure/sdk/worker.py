@@ -13,6 +13,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import ServiceError
+from perdure.sdk import presence
 from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
 from perdure.sdk.definitions import Activity, Workflow
@@ -41,6 +42,10 @@ class WorkerOptions(TypedDict, total=False):
     """How many runs stay in memory; the others replay at each step. 1,000 by default."""
     build_id: str
     """Recorded in history with each step, to tell which release took it."""
+    deployment: str
+    """With `build_id`, makes it a versioned worker, which gets only the tasks of its build."""
+    versioning: presence.Versioning
+    """Whether the runs that it works on stay on its build. "pinned" by default."""
     grace: timedelta
     """How long running activities may take to finish at shutdown. 10 seconds by default."""
     stall_timeout: timedelta | None
@@ -98,11 +103,15 @@ class Worker:
         self._grace = duration("grace", options.get("grace", timedelta(seconds=10)), zero=True)
         stall = options.get("stall_timeout", STALL_TIMEOUT)
         stall_s = None if stall is None else duration("stall_timeout", stall).total_seconds()
+        self._release = presence.Release(
+            options.get("build_id", ""), options.get("deployment"), options.get("versioning")
+        ).check()
 
         self._connection = connection = client.connection
         self._key = str(uuid4())
         self._sticky_queue = f"sticky-{self._key}"
         self._stopped: asyncio.Task[None] | None = None
+        self._reporter: asyncio.Task[None] | None = None
         self._watchdog = Watchdog(stall_s if self.workflows else None)
         self._pollers = Pollers(connection)
         self._activity_tasks = ActivityTasks(connection, self.activities, self._max_activities)
@@ -115,7 +124,7 @@ class Worker:
             queue=queue,
             sticky_queue=self._sticky_queue,
             max_cached=self._max_cached,
-            build_id=options.get("build_id", ""),
+            release=self._release,
         )
 
     async def __aenter__(self) -> Self:
@@ -134,6 +143,7 @@ class Worker:
             "namespace": self._connection.namespace,
             "identity": self._connection.identity,
             "worker_instance_key": self._key,
+            "deployment_options": self._release.options,
         }
         normal = TaskQueue(name=self.queue, kind=TaskQueueKind.TASK_QUEUE_KIND_NORMAL)
         sticky = TaskQueue(
@@ -151,6 +161,9 @@ class Worker:
             for _ in range(max(1, min(polls, self._max_activities) // 4)):
                 poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
                 self._pollers.start(self._activity_tasks.poll(self._pollers, poll))
+        self._reporter = asyncio.create_task(
+            presence.report(self._connection, self._key, self.queue, self._release)
+        )
         await asyncio.sleep(0)
 
     async def stop(self) -> None:
@@ -171,6 +184,8 @@ class Worker:
         loop = asyncio.get_running_loop()
         grace_ends = loop.time() + self._grace.total_seconds()
         self._pollers.stopping = True
+        if self._reporter:
+            self._reporter.cancel()
         try:
             await self._announce_shutdown()
             await self._pollers.end_polls(END_POLLS_S)

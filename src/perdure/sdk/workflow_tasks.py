@@ -3,6 +3,8 @@
 An embedded engine hands over a task before the write that made it has committed, and may hand over
 the same event IDs again with other content if that write is lost. So a run leaves the cache when
 its task begins, and returns only when the engine has acknowledged its commands.
+
+Repeated fields are sliced before a loop, since protobuf ends an iteration with a costly exception.
 """
 
 import asyncio
@@ -10,6 +12,7 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -33,8 +36,9 @@ from perdure.sdk.errors import DefinitionError, HistoryMismatch
 from perdure.sdk.failures import SDK_NAME, encode_failure
 from perdure.sdk.inbox import failed_query
 from perdure.sdk.polling import Pollers, wait_while
+from perdure.sdk.presence import Release
 from perdure.sdk.run import Run, marker
-from perdure.sdk.watchdog import Watchdog
+from perdure.sdk.watchdog import NeverYields, Quarantine, Watchdog
 
 Task = rpc.PollWorkflowTaskQueueResponse
 Completion = rpc.RespondWorkflowTaskCompletedRequest
@@ -62,13 +66,14 @@ class WorkflowTasks:
         queue: str,
         sticky_queue: str,
         max_cached: int,
-        build_id: str,
+        release: Release,
     ) -> None:
         self._connection = connection
         self._workflows = workflows
         self._activities = activities
         self._pollers = pollers
         self._watchdog = watchdog
+        self._quarantine = Quarantine()
         self._queue = queue
         self._max_cached = max_cached
         self._cache: OrderedDict[str, Run] = OrderedDict()
@@ -76,8 +81,7 @@ class WorkflowTasks:
         """The runs that have a task in progress, each with the tasks that wait behind it."""
         self._plain = Completion(namespace=connection.namespace, identity=connection.identity)
         self._plain.capabilities.discard_speculative_workflow_task_with_events = True
-        if build_id:
-            self._plain.worker_version_stamp.build_id = build_id
+        release.stamp(self._plain)
         self._sticky = Completion(return_new_workflow_task=True)
         self._sticky.MergeFrom(self._plain)
         sticky = self._sticky.sticky_attributes
@@ -112,33 +116,21 @@ class WorkflowTasks:
             run = None
         keep = False
         try:
-            try:
-                events = await self._unread_events(run, task)
-                run = run or self._new_run(task, events[0])
-                slice_ends = time.monotonic() + REPLAY_SLICE_S
-                for _ in run.replay(events):
-                    if time.monotonic() > slice_ends:
-                        await asyncio.sleep(0)
-                        slice_ends = time.monotonic() + REPLAY_SLICE_S
-                if task.HasField("query"):
-                    answer = run.answer(task.query)
-                else:
-                    taken = run.decide(events[-1], task.messages)
-                    completion = self._completion(run, task, taken)
-            except ServiceError:
-                raise
-            except (Exception, SystemExit) as error:
-                await self._report_failure(task, error)
-                return
+            events = await self._unread_events(run, task)
+            run = run or self._new_run(task, events[0])
+            slice_ends = time.monotonic() + REPLAY_SLICE_S
+            for _ in run.replay(events):
+                if time.monotonic() > slice_ends:
+                    await asyncio.sleep(0)
+                    slice_ends = time.monotonic() + REPLAY_SLICE_S
             if task.HasField("query"):
+                await self._send_answer(task, run.answer(task.query))
                 keep = run.ending is None and not (events and _belongs_to_a_task(events[-1]))
-                await self._send_answer(task, answer)
             else:
-                keep = await self._complete(run, task, taken, completion)
-        except NotFound:
-            log.debug("a task of workflow %r was outdated", task.workflow_execution.workflow_id)
-        except ServiceError as error:
-            log.warning("workflow %r: %s", task.workflow_execution.workflow_id, error)
+                keep = await self._take_turn(run, task, events[-1])
+        except (Exception, SystemExit) as error:
+            with suppress(ServiceError):  # Unreported, the task times out, to the same effect.
+                await self._report_failure(task, error)
         finally:
             if run is not None:
                 self._put_back(run_id, run, keep)
@@ -177,6 +169,7 @@ class WorkflowTasks:
         if name not in self._workflows:
             raise DefinitionError(f"the worker of {self._queue!r} was not given workflow {name!r}")
         execution = task.workflow_execution
+        self._quarantine.check(execution.run_id)
         return Run(
             self._workflows[name], execution.workflow_id, execution.run_id, first, self._watchdog
         )
@@ -198,18 +191,19 @@ class WorkflowTasks:
         if run.rejections:
             request.messages.extend(run.rejections)
             run.rejections.clear()
-        for query_id, query in task.queries.items():
-            request.query_results[query_id].CopyFrom(run.answer(query))
+        if task.queries:
+            for query_id, query in task.queries.items():
+                request.query_results[query_id].CopyFrom(run.answer(query))
         return request
 
-    async def _complete(
-        self, run: Run, task: Task, taken: list[steps.Step], request: Completion
-    ) -> bool:
-        """Send a turn's commands, and say whether the run may be cached."""
-        slots = 0 if run.ending or self._pollers.stopping else self._ask_for_activities(request)
+    async def _take_turn(self, run: Run, task: Task, started: HistoryEvent) -> bool:
+        """Let the run decide, send its commands, and say whether it may be cached."""
+        taken = run.decide(started, task.messages[:])
+        slots = 0 if run.ending or self._pollers.stopping else self._ask_for_activities(taken)
         try:
+            request = self._completion(run, task, taken)
             reply = await self._connection.call(request, rpc.RespondWorkflowTaskCompletedResponse)
-            for activity in reply.activity_tasks:
+            for activity in reply.activity_tasks[:]:
                 slots -= 1
                 self._activities.begin(activity)
         finally:
@@ -225,19 +219,17 @@ class WorkflowTasks:
             return run.discard_turn(task.previous_started_event_id)
         return run.ending is None
 
-    def _ask_for_activities(self, request: Completion) -> int:
+    def _ask_for_activities(self, taken: list[steps.Step]) -> int:
         """Take a slot for each activity that this worker can run itself, and count them."""
         slots = 0
-        for command in request.commands:
-            if command.command_type == steps.ACTIVITY.command_type:
-                activity = command.schedule_activity_task_command_attributes
-                if (
-                    activity.task_queue.name == self._queue
-                    and activity.activity_type.name in self._activities.activities
-                    and self._activities.slots.try_take()
-                ):
-                    activity.request_eager_execution = True
-                    slots += 1
+        for step in taken:
+            if (
+                step.kind is steps.ACTIVITY
+                and step.local_name in self._activities.activities
+                and self._activities.slots.try_take()
+            ):
+                step.attributes.request_eager_execution = True
+                slots += 1
         return slots
 
     async def _send_answer(self, task: Task, result: WorkflowQueryResult) -> None:
@@ -255,15 +247,25 @@ class WorkflowTasks:
 
     async def _report_failure(self, task: Task, error: BaseException) -> None:
         """Fail the task and not the run, which is offered again until some worker can do it."""
+        workflow_id = task.workflow_execution.workflow_id
+        if isinstance(error, ServiceError):
+            # Both are routine: the task had been replaced, or a signal came as the run closed.
+            routine = isinstance(error, NotFound) or str(error) == "UnhandledCommand"
+            log.log(
+                logging.DEBUG if routine else logging.WARNING, "workflow %r: %s", workflow_id, error
+            )
+            if routine or isinstance(error, Unavailable):
+                return
+        else:
+            unexpected = None if isinstance(error, PerdureError) else error
+            log.error(
+                "workflow %r is waiting for a fix: %s", workflow_id, error, exc_info=unexpected
+            )
+        if isinstance(error, NeverYields):
+            self._quarantine.admit(task.workflow_execution.run_id, error)
         if task.HasField("query"):
             await self._send_answer(task, failed_query(error))
             return
-        log.error(
-            "workflow %r is waiting for a fix: %s",
-            task.workflow_execution.workflow_id,
-            error,
-            exc_info=None if isinstance(error, PerdureError) else error,
-        )
         causes = WorkflowTaskFailedCause
         request = rpc.RespondWorkflowTaskFailedRequest(
             namespace=self._connection.namespace,
