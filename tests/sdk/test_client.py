@@ -101,6 +101,8 @@ async def test_an_id_that_is_taken(app):
     with pytest.raises(perdure.WorkflowTerminated):
         await second.result()
     assert await first.result() == "one"
+    with pytest.raises(perdure.NotFound):
+        await first.terminate("an old handle must not reach the ID's new holder")
 
 
 @perdure.workflow

@@ -98,3 +98,20 @@ async def test_orders_survive_the_killing_of_every_web_process(tmp_path):
     assert len(after) == 3 * ORDERS
     assert {key: after[key] for key in recorded} == dict.fromkeys(recorded, 1)
     assert all(after[key] - before[key] == 1 for key in after.keys() - recorded)
+
+
+def first_program(page, directory, name):
+    text = (EXAMPLES.parent / "docs" / page).read_text()
+    (directory / name).write_text(text.split("```python\n")[1].split("```")[0])
+    return name
+
+
+def test_the_guides_first_program_runs(tmp_path):
+    command = [sys.executable, first_program("workflows.md", tmp_path, "guide.py")]
+    output = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=120)
+    assert output == "published in the slot for A-17\n"
+
+
+def test_the_testing_guides_first_test_passes_in_a_project_of_its_own(tmp_path):
+    command = [sys.executable, "-m", "pytest", first_program("testing.md", tmp_path, "test_it.py")]
+    assert "1 passed" in subprocess.check_output(command, cwd=tmp_path, text=True, timeout=120)

@@ -139,6 +139,7 @@ async def test_a_query_can_fail_but_cannot_change_the_run(app):
     async def nosy() -> str:
         perdure.on_query("broken", lambda: 1 / 0)
         perdure.on_query("greedy", lambda: perdure.uuid())
+        perdure.on_query("pushy", lambda: asyncio.get_running_loop().call_soon(print))
         return await perdure.wait_for_signal("end", str)
 
     await app.work(nosy)
@@ -146,6 +147,7 @@ async def test_a_query_can_fail_but_cannot_change_the_run(app):
     for query, complaint in [
         ("broken", "ZeroDivisionError"),
         ("greedy", "may only read"),
+        ("pushy", "may only read"),
         ("absent", "it has 'broken', 'greedy'"),
     ]:
         with pytest.raises(perdure.QueryFailed, match=complaint):
@@ -184,3 +186,18 @@ async def test_continue_as_new_carries_unread_signals_along(app):
     assert await run.result() == [0, 1, 2, 3, 4]
     first = await app.client.handle(run.id, run_id=run.run_id).describe()
     assert (first.status, (await run.describe()).status) == ("continued_as_new", "completed")
+
+
+async def test_an_update_that_ends_its_run_is_answered_and_not_seen_again(app):
+    @perdure.workflow
+    async def relay(count: int) -> None:
+        bumped = []
+        perdure.on_update("bump", lambda: bumped.append(True) or count + len(bumped))
+        await perdure.wait_until(lambda: bumped)
+        perdure.continue_as_new(relay, count + len(bumped))
+
+    await app.work(relay)
+    run = await app.start(relay, 0)
+    assert [await run.update("bump") for _ in range(5)] == [1, 2, 3, 4, 5]
+    answers = await asyncio.gather(*(run.update("bump") for _ in range(5)))
+    assert sorted(answers) == [6, 7, 8, 9, 10]

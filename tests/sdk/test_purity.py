@@ -161,8 +161,11 @@ async def spin_when_evicted():
 
 @pytest.mark.parametrize("code", [spin, spin_politely, spin_in_a_task, spin_when_evicted])
 async def test_code_that_never_yields_is_reported_and_the_worker_goes_on(local, code):
+    tries = []
+
     @perdure.workflow
     async def endless() -> None:
+        tries.append(1)
         await code()
 
     @perdure.workflow
@@ -173,7 +176,10 @@ async def test_code_that_never_yields_is_reported_and_the_worker_goes_on(local, 
     run = await local.start(endless)
     assert "ran for 0.2 s without awaiting a step" in await problem_of(run)
     assert await local.run(innocent) == "fine"
+    await run.signal("brings a new task")
+    await reaches(run, "workflow_task_failed", 2)
     assert "workflow_task_completed" not in await events(run)
+    assert tries == [1]
 
 
 async def test_nothing_runs_without_durability_by_mistake():

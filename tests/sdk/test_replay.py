@@ -235,3 +235,12 @@ async def test_a_workflow_that_the_worker_lacks_waits_for_one_that_has_it(local)
     await local.work(original, reserve)
     await run.signal("go")
     assert await run.result() == "reserved lamp"
+
+
+async def test_commands_that_the_engine_refuses_show_as_the_problem(app):
+    @perdure.workflow
+    async def verbose() -> None:
+        await perdure.start_child(original, id="x" * 2000)
+
+    await app.work(verbose)
+    assert "1000" in (await problem_of(await app.start(verbose))).replace(",", "")

@@ -164,11 +164,12 @@ async def variadic(*things): ...
         ([perdure.activity(variadic)], {}, r"cannot take \*things"),
         ([perdure.activity(unknown)], {}, "name 'Missing' is not defined"),
         ([perdure.activity(undecided)], {}, "cannot be read from JSON"),
+        ([perdure.activity(lambda self: None)], {}, "is a method"),
         ([job], {"max_activities": 0}, "at least 1"),
         ([job], {"grace": 5}, "must be a timedelta"),
         ([job], {"concurrency": 5}, "no option 'concurrency'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 async def test_a_worker_that_could_not_work_is_refused(local, definitions, options, complaint):
     with pytest.raises(perdure.DefinitionError, match=complaint):

@@ -16,8 +16,8 @@ from typing import Any, Generic, Self, TypeVarTuple, Unpack, overload
 from typing_extensions import TypeVar
 
 from perdure.api.errors import PerdureError, Unavailable
-from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
 from perdure.sdk import search
+from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
 from perdure.sdk.blocking_schedules import BlockingSchedules
 from perdure.sdk.client import Client, Connecting, connect
 from perdure.sdk.definitions import Workflow

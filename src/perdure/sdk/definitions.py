@@ -106,8 +106,8 @@ class Activity(_Definition, Generic[P, R]):
         step = steps.Step(steps.ACTIVITY, self._command)
         signature = self.signature
         signature.write_arguments(args, kwargs, step.attributes.input)
-        if "queue" not in self._options:
-            step.attributes.task_queue.name = run.queue
+        if self._options.get("queue", run.queue) == run.queue:
+            step.attributes.task_queue.name, step.local_name = run.queue, self.name
         if self._options.get("match_arguments", True):
             step.signature = signature
         run.take(step)

@@ -40,7 +40,7 @@ _UPDATE_COMPLETED = _Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 
 
 class Handle(Generic[R]):
-    """Messages go to the latest run with this ID, unless the handle was made for one run."""
+    """It follows its workflow through continue-as-new, unless it was made for one run."""
 
     def __init__(
         self,
@@ -49,6 +49,7 @@ class Handle(Generic[R]):
         signature: Signature,
         *,
         started_run_id: str = "",
+        first_run_id: str = "",
         pinned_run_id: str = "",
     ) -> None:
         self.id = id
@@ -57,6 +58,8 @@ class Handle(Generic[R]):
         self._connection = connection
         self._signature = signature
         self._pinned_run_id = pinned_run_id
+        # Names the chain of runs that was started, so that a later holder of the ID is spared.
+        self._first_run_id = first_run_id
 
     def __repr__(self) -> str:
         return f"<workflow {self.id!r}>"
@@ -158,6 +161,7 @@ class Handle(Generic[R]):
         request = rpc.UpdateWorkflowExecutionRequest(
             namespace=self._connection.namespace, workflow_execution=self._execution
         )
+        request.first_execution_run_id = self._first_run_id
         request.wait_policy.lifecycle_stage = _UPDATE_COMPLETED
         request.request.meta.update_id = id or str(uuid4())
         request.request.meta.identity = self._connection.identity
@@ -186,6 +190,7 @@ class Handle(Generic[R]):
             workflow_execution=self._execution,
             identity=self._connection.identity,
             request_id=str(uuid4()),
+            first_execution_run_id=self._first_run_id,
             reason=reason,
         )
         await self._connection.call(request, rpc.RequestCancelWorkflowExecutionResponse)
@@ -196,6 +201,7 @@ class Handle(Generic[R]):
             namespace=self._connection.namespace,
             workflow_execution=self._execution,
             identity=self._connection.identity,
+            first_execution_run_id=self._first_run_id,
             reason=reason,
         )
         await self._connection.call(request, rpc.TerminateWorkflowExecutionResponse)

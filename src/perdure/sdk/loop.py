@@ -81,6 +81,20 @@ class _Task(asyncio.Task[T]):
         return self.serial
 
 
+class _GeneratorKeeper:
+    """Has a run hold its async generators, so that the collector never runs their `finally`."""
+
+    def __init__(self, host_hook: Callable[[AsyncGenerator[Any, Any]], None] | None) -> None:
+        self._host_hook = host_hook
+
+    def __call__(self, generator: AsyncGenerator[Any, Any]) -> None:
+        loop = asyncio._get_running_loop()
+        if isinstance(loop, WorkflowLoop):
+            loop.generators.append(generator)
+        elif self._host_hook is not None:
+            self._host_hook(generator)
+
+
 def _refusal(what: str) -> Any:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotDurable(f"workflow code cannot {what}: move that to an activity")
@@ -92,32 +106,32 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def __init__(self, run: "Run", watchdog: Watchdog, seed: int) -> None:
         self.run = run
         self.evicted = False
+        self.read_only = False
         self._watchdog = watchdog
         # The seed keeps apart the tasks of different runs in asyncio's process-wide set.
         self._serial = seed << 20
         self._context = Context()
         self._ready: deque[Callback] = deque()
         self._tasks: dict[asyncio.Task[Any], None] = {}
-        self._generators: list[AsyncGenerator[Any, Any]] = []
+        self.generators: list[AsyncGenerator[Any, Any]] = []
         self._running = False
+        hook = sys.get_asyncgen_hooks().firstiter
+        if not isinstance(hook, _GeneratorKeeper):
+            sys.set_asyncgen_hooks(firstiter=_GeneratorKeeper(hook))
 
     def execute(self, work: Callable[..., T], *args: object) -> T:
         """Call `work` with this as the running loop, and give the thread back afterwards."""
         host = asyncio._get_running_loop()
         host_task = host and asyncio.current_task(host)
-        hooks = sys.get_asyncgen_hooks()
         if host and host_task:
             asyncio._leave_task(host, host_task)
         asyncio._set_running_loop(self)
-        # Holding every async generator keeps the collector from choosing when it is finalised.
-        sys.set_asyncgen_hooks(self._generators.append, None)
         self._running = True
         try:
             result: T = self._watchdog.watch(self._context.run, work, *args)
             return result
         finally:
             self._running = False
-            sys.set_asyncgen_hooks(*hooks)
             asyncio._set_running_loop(host)
             if host and host_task:
                 asyncio._enter_task(host, host_task)
@@ -135,7 +149,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     def evict(self) -> None:
         """Unwind every coroutine now, while it can still be kept from having any effect."""
         self.evicted = True
-        if not self._generators and all(task.done() for task in self._tasks):
+        if not self.generators and all(task.done() for task in self._tasks):
             return
         try:
             self.execute(self._unwind)
@@ -150,10 +164,10 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             for task in waiting:
                 task.cancel()
             if not waiting:
-                if not self._generators:
+                if not self.generators:
                     return
-                while self._generators:
-                    self.create_task(_finalise(self._generators.pop()))
+                while self.generators:
+                    self.create_task(_finalise(self.generators.pop()))
             self.drain()
 
     def call_soon(  # type: ignore[override]
@@ -161,6 +175,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
     ) -> Callback:
         if not self._running and not self.evicted:
             raise NotDurable("only its history may wake a workflow: send it a signal")
+        if self.read_only:
+            self.run.require_writable()
         handle = Callback(callback, args, context)
         self._ready.append(handle)
         return handle

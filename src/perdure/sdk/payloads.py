@@ -99,9 +99,7 @@ class Converter:
                 f"{what} takes {len(data):,} bytes, and the limit is {MAX_PAYLOAD_BYTES:,}: "
                 "store it elsewhere and pass a reference"
             )
-        payload = into.payloads.add()
-        payload.MergeFromString(header)
-        payload.data = data
+        into.payloads.add(data=data).MergeFromString(header)
 
     def read(self, payloads: Payloads, what: str) -> Any:
         """The first value. Other SDKs send no payload at all for "nothing"."""
@@ -158,6 +156,11 @@ class Signature:
             raise DefinitionError(
                 f"the annotations of {owner} are needed at run time, but {error}"
             ) from None
+        if next(iter(signature.parameters), None) in ("self", "cls"):
+            raise DefinitionError(
+                f"{owner} is a method: declare a function, and give the worker "
+                "`function.implemented_by(instance.method)`"
+            )
         parameters = [
             each.replace(annotation=hints.get(each.name, each.annotation))
             for each in signature.parameters.values()
@@ -192,7 +195,7 @@ class Signature:
             converter.write(value, into, what)
 
     def read_arguments(self, payloads: Payloads) -> tuple[list[Any], dict[str, Any]]:
-        items = payloads.payloads
+        items = payloads.payloads[:]
         if not self._required <= len(items) <= len(self._arguments):
             raise ConversionError(
                 f"{self._owner} takes ({', '.join(self._signature.parameters)}), "

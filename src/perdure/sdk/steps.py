@@ -123,6 +123,8 @@ class Step:
     # Most steps leave these alone, so they are defaults of the class.
     signature: Signature | None = None
     """Set when replay should compare the step's arguments too."""
+    local_name: str | None = None
+    """The name of an activity that is bound for the workflow's own queue."""
     message: Message | None = None
     then: "Step | None" = None
     """Takes over once this step has its outcome: a child first starts, and later ends."""

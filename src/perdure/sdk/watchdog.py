@@ -9,6 +9,7 @@ import ctypes
 import logging
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from typing import TypeVar
@@ -21,10 +22,33 @@ log = logging.getLogger("perdure.worker")
 
 # Counting looks, rather than reading a clock, forgives a process that was suspended.
 LOOKS_PER_LIMIT = 8
+QUARANTINE_S = 60.0
 
 
 class Stalled(BaseException):
     """Raised inside workflow code that has held the thread for too long."""
+
+
+class NeverYields(NotDurable):
+    """What the worker reports of code that was interrupted."""
+
+
+class Quarantine:
+    """Runs that stalled. Each new try stops the host again, so only one a minute gets one."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, str] = {}
+        self._next_try = 0.0
+
+    def admit(self, run_id: str, error: NeverYields) -> None:
+        self._reports[run_id] = str(error)
+        self._next_try = time.monotonic() + QUARANTINE_S
+
+    def check(self, run_id: str) -> None:
+        if run_id in self._reports:
+            if time.monotonic() < self._next_try:
+                raise NotDurable(self._reports[run_id])
+            del self._reports[run_id]
 
 
 class Watchdog:
@@ -67,7 +91,7 @@ class Watchdog:
         except BaseException:
             self._stand_down()
             raise
-        raise NotDurable(
+        raise NeverYields(
             f"workflow code ran for {self._limit_s:g} s without awaiting a step: "
             f"move slow work to an activity. It was at:\n{self._stand_down()}"
         )
