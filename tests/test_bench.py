@@ -42,6 +42,11 @@ def test_the_scale_suite_compares_two_sizes():
     assert re.search(r"^\| CPU of .* 200 / 20 stored runs .* \| [\d.]+x \| ≤ 1.3x ", printed, re.M)
 
 
+def test_the_search_suite_compares_pages_with_a_describe():
+    printed = bench("--suites search --stored-runs 200")
+    assert re.search(r"^\| `Customer = 'acme'` .* \| [\d.]+x \| < 20x ", printed, re.M)
+
+
 @pytest.mark.parametrize("workload", ["latency", "fan"])
 async def test_a_wrong_result_stops_a_measurement(monkeypatch, workload):
     @activity.defn(name="add_one")

@@ -95,18 +95,16 @@ STATUSES = {
     "Paused": 8,
 }
 
-_JSON_TYPES: dict[Type, Any] = {
-    Type.Text: str,
-    Type.Keyword: str,
-    Type.Int: int,
-    Type.Double: float,
-    Type.Bool: bool,
-    Type.Datetime: str,
-}
 # Older SDKs wrap every value in a list.
-_DECODERS = {
-    kind: msgspec.json.Decoder(scalar | list[scalar]) for kind, scalar in _JSON_TYPES.items()
-} | {Type.KeywordList: msgspec.json.Decoder(list[str])}
+_DECODERS: dict[Type, msgspec.json.Decoder[Any]] = {
+    Type.Text: msgspec.json.Decoder(str | list[str]),
+    Type.Keyword: msgspec.json.Decoder(str | list[str]),
+    Type.Int: msgspec.json.Decoder(int | list[int]),
+    Type.Double: msgspec.json.Decoder(float | list[float]),
+    Type.Bool: msgspec.json.Decoder(bool | list[bool]),
+    Type.Datetime: msgspec.json.Decoder(str | list[str]),
+    Type.KeywordList: msgspec.json.Decoder(list[str]),
+}
 
 
 def check(attributes: SearchAttributes, custom: Types) -> None:

@@ -70,7 +70,7 @@ class _Reader:
     def __init__(self, text: str, types: Types) -> None:
         self._text = text
         self._types = types
-        self._tests = 0
+        self._tests = self._values = 0
 
     def condition(self, tree: Any, negated: bool = False, depth: int = 0) -> Condition:
         if depth > limits.FILTER_DEPTH:
@@ -176,6 +176,9 @@ class _Reader:
         raise self._fault(token, f"{shown} is not a valid search attribute{hint}")
 
     def _value(self, attribute: Attribute, token: "Token") -> Scalar:
+        self._values += 1
+        if self._values > limits.FILTER_VALUES:
+            raise self._fault(token, f"a filter has at most {limits.FILTER_VALUES} values")
         try:
             return _literal(attribute, token)
         except ValueError as error:

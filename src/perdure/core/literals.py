@@ -35,19 +35,21 @@ def instant(text: str) -> Instant:
     """Read an RFC 3339 time. A date alone is its first moment in UTC."""
     text = text.strip().upper()
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
+        read = datetime.fromisoformat(text)
+        in_utc = read.replace(tzinfo=read.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
         raise ValueError("write a time as 2026-01-31T09:30:00Z") from None
-    if moment.tzinfo is None:
-        if len(text) > len("2026-01-31"):
-            raise ValueError("the time has no zone; end it with Z or an offset such as +01:00")
-        moment = moment.replace(tzinfo=UTC)
-    return (moment - _EPOCH) // timedelta(microseconds=1) * MICROSECOND
+    if read.tzinfo is None and len(text) > len("2026-01-31"):
+        raise ValueError("the time has no zone; end it with Z or an offset such as +01:00")
+    return (in_utc - _EPOCH) // timedelta(microseconds=1) * MICROSECOND
+
+
+def moment(value: Instant) -> datetime:
+    return _EPOCH + timedelta(microseconds=value // MICROSECOND)
 
 
 def show_instant(value: Instant) -> str:
-    moment = _EPOCH + timedelta(microseconds=value // MICROSECOND)
-    return moment.isoformat().replace("+00:00", "Z")
+    return moment(value).isoformat().replace("+00:00", "Z")
 
 
 def to_microsecond(value: Instant) -> Instant:

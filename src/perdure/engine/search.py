@@ -8,6 +8,7 @@ A token may be stored, and used by any process. A `Filter` may also be built fro
 which needs no quoting: `Filter(all_of(OneOf(attribute, (value,)), ...))`.
 """
 
+import asyncio
 import zlib
 
 import msgspec
@@ -22,6 +23,9 @@ from perdure.store.database import Database
 from perdure.store.search import counts, pages
 from perdure.store.search.pages import Found
 
+# Reading more than this would hold up other calls for milliseconds.
+LONG_FILTER_CHARACTERS = 2000
+
 _decode_token = msgspec.msgpack.Decoder(tuple[int, list[object]]).decode
 
 
@@ -34,6 +38,8 @@ async def parse(
     database: Database, namespace: Namespace, text: str, *allow: filters.Clause
 ) -> Filter:
     types = BUILT_IN
+    if len(text) > LONG_FILTER_CHARACTERS:  # Its syntax is then remembered.
+        await asyncio.to_thread(filters.names, text)
     if not filters.names(text) <= BUILT_IN.keys():
         types = {**await custom_types(database, namespace), **BUILT_IN}
     return filters.parse(text, types, allow=allow)

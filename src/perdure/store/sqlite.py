@@ -6,7 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -106,6 +106,7 @@ class Sqlite:
     def __init__(self, path: str) -> None:
         self.name = path
         self._writing = asyncio.Lock()
+        self._searching = asyncio.Lock()
         self._files: tuple[int, ...] = ()
         self._data_version = 0
         self._others_wrote_at = -LATELY_S
@@ -132,7 +133,15 @@ class Sqlite:
         return await self._look(self._reader, plan)
 
     async def search(self, plan: Plan[T]) -> T:
-        return await self._look(self._searcher, plan)
+        async with self._searching:  # So that an interrupt can hit no other caller's plan.
+            try:
+                return await self._look(self._searcher, plan)
+            except asyncio.CancelledError:
+                # Left running, a scan would hold up later searches and the log's checkpoints.
+                if self.name != MEMORY:
+                    with suppress(apsw.ConnectionClosedError):
+                        self._searcher.sqlite.interrupt()
+                raise
 
     async def write(self, plan: Plan[T]) -> T:
         async with self._writing:

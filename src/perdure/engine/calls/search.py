@@ -128,7 +128,7 @@ async def add_search_attributes(
         raise InvalidArgument("search_attributes is empty")
     for name, number in request.search_attributes.items():
         attributes.check_new_name(name)
-        if number not in set(Type):
+        if number not in map(int, Type):
             raise InvalidArgument(f"search attribute {name} has the unknown type {number}")
     asked = {name: Type(number) for name, number in request.search_attributes.items()}
     async with node.database.transaction() as run:

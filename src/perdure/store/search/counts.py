@@ -24,16 +24,9 @@ def read(namespace_id: int, wanted: Filter) -> Plan[list[Group]]:
     """The groups, largest first. Without GROUP BY there is exactly one."""
     sql = Sql()
     routes = Routes(sql, namespace_id, wanted.condition)
-    route = yield from routes.shortest(routes.all, FEW)
-    if len(route.arms) > 1 and all(arm.alias == "s" and not arm.sorted_by for arm in route.arms):
-        # With no order to keep, the database merges such arms better than a list of keys does.
-        matching = f"{routes.source(EVERY_RUN.arms[0])} AND {sql.condition(wanted.condition)}"
-    else:
-        matching = routes.matching(route)
     if not wanted.group_by:
-        [(count,)] = yield from sql.fetch(f"SELECT count(*) FROM {matching}")
-        return [Group((), count)]
-
+        return [Group((), (yield from _total(sql, routes)))]
+    matching = yield from routes.matching(FEW)
     values = ", ".join(map(sql.value_of, wanted.group_by))
     places = [str(place) for place in range(2, 2 + len(wanted.group_by))]
     rows = yield from sql.fetch(
@@ -46,6 +39,17 @@ def read(namespace_id: int, wanted: Filter) -> Plan[list[Group]]:
             f"GROUP BY makes more than {limits.COUNT_GROUPS} groups; narrow the filter"
         )
     return [Group(tuple(map(_decode, wanted.group_by, values)), count) for count, *values in rows]
+
+
+def _total(sql: Sql, routes: Routes) -> Plan[int]:
+    for route in routes.all or [EVERY_RUN]:
+        if not (route.overlaps or routes.remainder(route)):  # The index alone has the answer.
+            sources = list(map(routes.source, route.arms))
+            break
+    else:
+        sources = [(yield from routes.matching(FEW))]
+    rows = yield from sql.fetch(" UNION ALL ".join(f"SELECT count(*) FROM {s}" for s in sources))
+    return sum(count for (count,) in rows)
 
 
 def _decode(attribute: Attribute, stored: Any) -> Scalar | None:

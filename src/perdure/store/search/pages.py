@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 from perdure.api.errors import InvalidArgument
 from perdure.core import limits
 from perdure.core.attributes import SYSTEM, Type
-from perdure.core.conditions import Attribute, Filter, Not, OneOf, Or, Order, Within, all_of
+from perdure.core.conditions import (
+    Attribute,
+    Condition,
+    Filter,
+    Not,
+    OneOf,
+    Or,
+    Order,
+    Within,
+    all_of,
+)
 from perdure.core.records import Run
 from perdure.store import workflows
 from perdure.store.database import Plan, Row
@@ -43,13 +53,17 @@ def read(namespace_id: int, wanted: Filter, size: int, after: Position | None) -
     keys = _keys(wanted.order_by or (Order(START_TIME, descending=True),))
     if after is not None:
         _check_position(keys, after)
+    condition = wanted.condition
     in_start_order = [key.attribute for key in keys] == [START_TIME, RUN_ID]
     if in_start_order and keys[0].descending == keys[1].descending:
-        rows = yield from _in_start_order(namespace_id, wanted, keys[0].descending, size + 1, after)
+        rows = yield from _in_start_order(
+            namespace_id, condition, keys[0].descending, size + 1, after
+        )
     else:
-        rows = yield from _in_any_order(namespace_id, wanted, keys, size + 1, after)
+        rows = yield from _in_any_order(namespace_id, condition, keys, size + 1, after)
 
-    shown, room = [], limits.PAGE_BYTES
+    shown: list[Row] = []
+    room = limits.PAGE_BYTES
     for row in rows[:size]:
         room -= row[3] or 0
         if room < 0 and shown:
@@ -88,9 +102,9 @@ def _check_position(keys: list[Order], position: Position) -> None:
 
 
 def _in_start_order(
-    namespace_id: int, wanted: Filter, descending: bool, size: int, after: Any
+    namespace_id: int, condition: Condition, descending: bool, size: int, after: Any
 ) -> Plan[list[Row]]:
-    sql, condition = Sql(), wanted.condition
+    sql = Sql()
     if after:
         started_at, run_id = after
         further = Within(RUN_ID, high=run_id) if descending else Within(RUN_ID, run_id + "\0")
@@ -145,7 +159,7 @@ def _head(routes: Routes, route: Route, period: Within, descending: bool, size: 
     order = f"ORDER BY k0 {direction}, k1 {direction}"
     remainder = routes.remainder(route)
     heads = [
-        f"SELECT {'DISTINCT ' * arm.repeats}{routes.started_at(arm)} AS k0,"
+        f"SELECT {'DISTINCT' if route.overlaps and arm.sorted_by else ''} {arm.started_at} AS k0,"
         f" {arm.alias}.run_id AS k1 FROM {routes.source(arm, period)}"
         f"{routes.checked(arm, remainder)} {order} LIMIT {size}"
         for arm in route.arms
@@ -157,35 +171,46 @@ def _head(routes: Routes, route: Route, period: Within, descending: bool, size: 
 
 
 def _in_any_order(
-    namespace_id: int, wanted: Filter, keys: list[Order], size: int, after: Position | None
+    namespace_id: int, condition: Condition, keys: list[Order], size: int, after: Position | None
 ) -> Plan[list[Row]]:
-    sql = Sql()
-    routes = Routes(sql, namespace_id, wanted.condition)
-    present = NEVER_NULL | {
-        part.attribute.name for part in routes.parts if isinstance(part, OneOf | Within)
-    }
-    values = [sql.value_of(key.attribute) for key in keys]
+    """Those that have the first key, which an index may hold in order, and then the others."""
+    held, rows = Within(keys[0].attribute), []
+    if after is None or after[0] is not None:
+        rows = yield from _sorted(namespace_id, all_of(held, condition), keys, size, after)
+        after = None
+    if len(rows) < size and held.attribute.name not in NEVER_NULL:
+        lacking = all_of(Not(held), condition)
+        rows += yield from _sorted(namespace_id, lacking, keys, size - len(rows), after)
+    return rows
+
+
+def _sorted(
+    namespace_id: int, condition: Condition, keys: list[Order], size: int, after: Position | None
+) -> Plan[list[Row]]:
+    sql, attributes = Sql(), [key.attribute for key in keys]
+    routes = Routes(sql, namespace_id, condition)
     # Said only where it matters, as it keeps the databases from reading an index in order.
     order = "ORDER BY " + ", ".join(
         f"k{number} {'DESC' if key.descending else 'ASC'}"
-        + " NULLS LAST" * (key.attribute.name not in present)
+        + " NULLS LAST" * (number > 0 and key.attribute.name not in NEVER_NULL)
         for number, key in enumerate(keys)
     )
-    in_order = [route for route in routes.all if [a.sorted_by for a in route.arms] == values[:1]]
-    if in_order and not least((yield from routes.measure(routes.all, FEW))):
-        route = in_order[0]
-    else:
-        route = yield from routes.shortest(routes.all, FEW)
-    matching = routes.matching(route)
-    if after:
-        matching += f" AND {opaque(_beyond(sql, keys, values, after))}"
-        if keys[0].attribute.name in present & COLUMNS.keys() and after[0] is not None:
+    route = routes.sorted_by(attributes[0]) if attributes[1:] == [START_TIME, RUN_ID] else None
+    if route and not least((yield from routes.measure(routes.all, max(FEW, FEW_PER_RUN * size)))):
+        [arm] = route.arms
+        values = [arm.sorted_by, f"{arm.alias}.started_at", f"{arm.alias}.run_id"]
+        matching = routes.source(arm) + routes.checked(arm, routes.remainder(route))
+        if after:
             matching += f" AND {values[0]} {'<=' if keys[0].descending else '>='} "
             matching += sql.bind(after[0])
+    else:
+        values = list(map(sql.value_of, attributes))
+        matching = yield from routes.matching(FEW)
+    if after:
+        matching += f" AND {opaque(_beyond(sql, keys, values, after))}"
     columns = ", ".join(f"{value} AS k{number}" for number, value in enumerate(values))
-    run_id = f"k{[key.attribute for key in keys].index(RUN_ID)}"
     page = f"SELECT {columns} FROM {matching} {order} LIMIT {size}"
-    return (yield from sql.fetch(_with_runs(page, run_id, order)))
+    return (yield from sql.fetch(_with_runs(page, f"k{attributes.index(RUN_ID)}", order)))
 
 
 def _beyond(sql: Sql, keys: list[Order], values: list[str], position: Position) -> str:

@@ -33,10 +33,10 @@ STATUS = Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"])
 _OPEN = ("Running", "Paused")
 _CLOSED = Within(Attribute("CloseTime", SYSTEM["CloseTime"]))
 _INDEXED = {
-    "WorkflowId": ["s.workflow_id"],
-    "ParentWorkflowId": ["s.parent_id"],
-    "RootWorkflowId": ["s.root_id", "s.workflow_id"],
-    "CloseTime": ["s.closed_at"],
+    "WorkflowId": ["i.workflow_id"],
+    "ParentWorkflowId": ["i.parent_id"],
+    "RootWorkflowId": ["i.root_id", "i.workflow_id"],
+    "CloseTime": ["i.closed_at"],
 }
 # A run's own row gives its workflow ID, which saves three indexes.
 _BY_RUN_ID = {
@@ -47,14 +47,20 @@ _BY_RUN_ID = {
 
 
 class Arm(NamedTuple):
-    """One range of one index: of the summaries `s`, or of the terms `t`."""
+    """One range of an index `i` of the summaries, of the terms `t`, or of the summaries `s`.
+
+    Only the index's own columns are read from `i`, or SQLite would sooner scan the table.
+    """
 
     alias: str
     where: str
     # What the index is sorted by, unless that is the start time.
     sorted_by: str = ""
-    # Whether one run can have several entries.
-    repeats: bool = False
+
+    @property
+    def started_at(self) -> str:
+        # The sum keeps the database from leaving this index for one in start order.
+        return f"{self.alias}.started_at{' + 0' if self.sorted_by else ''}"
 
 
 class Route(NamedTuple):
@@ -63,6 +69,8 @@ class Route(NamedTuple):
     arms: list[Arm]
     # The parts of the filter that are true of everything in the arms.
     proves: tuple[Condition, ...] = ()
+    # Whether one run can be met more than once.
+    overlaps: bool = False
 
     @property
     def in_start_order(self) -> bool:
@@ -99,16 +107,10 @@ class Routes:
 
     def source(self, arm: Arm, period: Within | None = None) -> str:
         """The FROM and WHERE of an arm's entries, within the filter's period and this one."""
-        table = "summaries s" if arm.alias == "s" else "terms t"
-        where = f"{table} WHERE {arm.alias}.namespace_id = {self._namespace} AND {arm.where}"
         (both,) = _merge_ranges([self._period, period or self._period])
-        if isinstance(both, Within) and both != Within(START_TIME):
-            where += f" AND {self._sql.on_column(self.started_at(arm), both)}"
-        return where
-
-    def started_at(self, arm: Arm) -> str:
-        # The sum keeps the database from leaving the arm's index for one in start order.
-        return f"{arm.alias}.started_at{' + 0' if arm.sorted_by else ''}"
+        if not isinstance(both, Within) or both == Within(START_TIME):
+            return self._entries(arm)
+        return f"{self._entries(arm)} AND {self._sql.on_column(arm.started_at, both)}"
 
     def remainder(self, route: Route) -> str:
         """What must still be checked of the summaries on a route, if anything."""
@@ -123,35 +125,50 @@ class Routes:
             return remainder and f" AND {remainder}"
         return (
             f" AND EXISTS (SELECT 1 FROM summaries s WHERE s.namespace_id = {self._namespace}"
-            f" AND s.started_at = t.started_at AND s.run_id = t.run_id AND {remainder} {FENCE})"
+            f" AND s.started_at = {arm.alias}.started_at AND s.run_id = {arm.alias}.run_id"
+            f" AND {remainder} {FENCE})"
         )
 
-    def matching(self, route: Route) -> str:
-        """The FROM and WHERE of all the matching summaries, in no order."""
-        remainder = self.remainder(route)
-        if len(route.arms) == 1 and route.arms[0].alias == "s":
-            source = self.source(route.arms[0])
-        else:
-            keys = " UNION ALL ".join(
-                f"SELECT {arm.alias}.started_at, {arm.alias}.run_id FROM {self.source(arm)}"
-                for arm in route.arms
-            )
-            source = (
-                f"summaries s WHERE s.namespace_id = {self._namespace}"
-                f" AND (s.started_at, s.run_id) IN (SELECT * FROM ({keys}) reached)"
-            )
-        return f"{source} AND {remainder}" if remainder else source
+    def sorted_by(self, attribute: Attribute) -> Route | None:
+        """A route that meets runs in the order of this attribute, and then of their starts."""
+        for route in self.all:
+            match route:
+                case Route([Arm(sorted_by=column)], (Within(ranged),)) if ranged == attribute:
+                    return None if column == "i.type" else route  # Its index goes on by status.
+        return None
+
+    def matching(self, few: int) -> Plan[str]:
+        """The FROM and WHERE of all the matching summaries `s`, in no order."""
+        route = None
+        for limit in (few, 32 * few):
+            if route is None and (found := least((yield from self.measure(self.all, limit)))):
+                route = found.route
+        # Past that, a scan is quicker than look-ups, unless it would look up terms itself.
+        of_terms = [each for each in self.all if any(arm.alias == "t" for arm in each.arms)]
+        route = route or (yield from self.shortest(of_terms, 256 * few))
+        where = f"summaries s WHERE s.namespace_id = {self._namespace}"
+        if route is EVERY_RUN:
+            return f"{where} AND {self._sql.condition(And(tuple(self.parts)))}"
+        keys = " UNION ALL ".join(
+            f"SELECT {arm.alias}.started_at, {arm.alias}.run_id FROM {self.source(arm)}"
+            for arm in route.arms
+        )
+        where += f" AND (s.started_at, s.run_id) IN (SELECT * FROM ({keys}) reached)"
+        return f"{where} AND {self.remainder(route) or 'true'}"
 
     def measure(
         self, routes: list[Route], limit: int, period: Within | None = None
     ) -> Plan[list[Extent]]:
-        """Count each arm's entries, up to the limit."""
+        """Count the entries that would be read of each arm, up to the limit."""
+        if not routes:
+            return []
         direction, first, last = ("DESC", max, min) if self._descending else ("ASC", min, max)
         rows = yield from self._sql.fetch(
             " UNION ALL ".join(
                 f"SELECT {number}, count(*), min(started_at), max(started_at) FROM"
-                f" (SELECT {arm.alias}.started_at FROM {self.source(arm, period)}"
-                f" ORDER BY {arm.sorted_by or self.started_at(arm)} {direction} LIMIT {limit}) head"
+                f" (SELECT {arm.alias}.started_at FROM"
+                f" {self._entries(arm) if arm.sorted_by else self.source(arm, period)}"
+                f" ORDER BY {arm.sorted_by or arm.started_at} {direction} LIMIT {limit}) head"
                 for number, route in enumerate(routes)
                 for arm in route.arms
             )
@@ -172,6 +189,10 @@ class Routes:
             limit *= 8
         return routes[0] if routes else EVERY_RUN
 
+    def _entries(self, arm: Arm) -> str:
+        table, alias = "terms" if arm.alias == "t" else "summaries", arm.alias
+        return f"{table} {alias} WHERE {alias}.namespace_id = {self._namespace} AND {arm.where}"
+
     def _routes(self, parts: list[Condition]) -> list[Route]:
         routes = [route for part in parts if (route := self._route(part))]
         return routes + list(self._by_status_and_type(parts))
@@ -187,22 +208,19 @@ class Routes:
             columns = _INDEXED[_BY_RUN_ID[name]]
             single = len(part.values) == 1
             where = f"= ({ids})" if single else f"IN ({ids})"
-            return Route([Arm("s", f"{column} {where}", column) for column in columns])
+            return Route([Arm("i", f"{column} {where}", column) for column in columns], (), True)
         tests, exact = _one_by_one(part)
         if name in _INDEXED:
             arms = [
-                Arm("s", sql.on_column(column, test), "" if exact else column)
+                Arm("i", sql.on_column(column, test), "" if exact else column)
                 for column in _INDEXED[name]
                 for test in tests
             ]
-            return Route(arms, (part,) if len(_INDEXED[name]) == 1 else ())
+            return Route(arms, (part,)) if len(_INDEXED[name]) == 1 else Route(arms, (), True)
         if name in SYSTEM:
             return None
-        repeats = part.attribute.is_plural and not exact
-        sorted_by = "" if exact else "t.term"
-        return Route(
-            [Arm("t", sql.on_term("t.term", t), sorted_by, repeats) for t in tests], (part,)
-        )
+        arms = [Arm("t", sql.on_term("t.term", test), "" if exact else "t.term") for test in tests]
+        return Route(arms, (part,), part.attribute.is_plural)
 
     def _either(self, part: Or) -> Route | None:
         arms: list[Arm] = []
@@ -214,7 +232,7 @@ class Routes:
                 return None
             arms += routes[0].arms
             proven &= all(part in routes[0].proves for part in parts)
-        return Route(arms, (part,) if proven else ()) if 0 < len(arms) <= MOST_ARMS else None
+        return Route(arms, (part,) * proven, True) if 0 < len(arms) <= MOST_ARMS else None
 
     def _by_status_and_type(self, parts: list[Condition]) -> Iterator[Route]:
         about_status = tuple(filter(_depends_on_status_alone, parts))
@@ -226,18 +244,18 @@ class Routes:
                 {STATUS.name: status, "CloseTime": None if status in _OPEN else 0},
             )
         )
-        each = [self._sql.on_column("s.status", OneOf(STATUS, (s,))) for s in statuses] or ["false"]
+        each = [self._sql.on_column("i.status", OneOf(STATUS, (s,))) for s in statuses] or ["false"]
         for part in parts:
             if isinstance(part, OneOf | Within) and part.attribute.name == "WorkflowType":
                 tests, exact = _one_by_one(part)
                 if exact and len(tests) * len(each) <= MOST_ARMS:
-                    types = [self._sql.on_column("s.type", test) for test in tests]
-                    arms = [Arm("s", f"{kind} AND {status}") for kind in types for status in each]
+                    types = [self._sql.on_column("i.type", test) for test in tests]
+                    arms = [Arm("i", f"{kind} AND {status}") for kind in types for status in each]
                     yield Route(arms, (part, *about_status))
                     return
-                yield Route([Arm("s", self._sql.on_column("s.type", part), "s.type")], (part,))
+                yield Route([Arm("i", self._sql.on_column("i.type", part), "i.type")], (part,))
         if len(statuses) < len(STATUSES):
-            yield Route([Arm("s", status) for status in each], about_status)
+            yield Route([Arm("i", status) for status in each], about_status)
 
 
 def _depends_on_status_alone(part: Condition) -> bool:
