@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 
 from perdure.api.errors import InvalidArgument
-from perdure.engine import backlog
+from perdure.engine import backlog, matching
 from perdure.store import queues
-from tests.harness import eventually
 from tests.queues.fleet import Build, configure, set_options
 from tests.workflows import commands
 from tests.workflows.wire import new_id
@@ -21,6 +20,13 @@ def small_memory(monkeypatch):
         monkeypatch.setattr(module, "LANES", 3)
     monkeypatch.setattr(queues, "FEWEST_PER_LANE", 2)
     monkeypatch.setattr(backlog, "MOST_LANES", 6)
+
+
+@pytest.fixture
+def slow_workers(monkeypatch):
+    """As if every poll came long after the last."""
+    monkeypatch.setattr(matching, "LOOK_AGAIN_S", 0)
+    monkeypatch.setattr(matching, "LOOK_FIRST_S", 0)
 
 
 async def schedule(wire, count, **priority):
@@ -49,14 +55,14 @@ async def test_tasks_of_one_lane_go_in_order_of_arrival(wire):
 
 
 async def test_urgent_task_from_another_process_overtakes_what_is_in_memory(
-    wire, open_wire, monkeypatch
+    wire, open_wire, monkeypatch, slow_workers
 ):
     monkeypatch.setattr(queues, "HEAD", 256)
     await schedule(wire, 10, priority_key=5)
     await wire.poll_activity()
 
     await schedule(await open_wire(), 1, priority_key=1)
-    await asyncio.sleep(1.1)  # As when every worker is busy with a long task.
+    wire.node.matching.doubt_all()  # As when it has noticed that another process wrote.
 
     assert await take(wire, 1, "priority_key") == [1]
 
@@ -82,17 +88,12 @@ async def test_keys_share_by_weight_which_an_operator_can_override(wire):
     assert Counter(await take(wire, 40, "fairness_key"))["gold"] in (7, 8, 9, 10)
 
 
-async def test_every_key_gets_a_turn_when_there_are_more_than_fit_in_memory(wire):
+async def test_every_key_gets_a_turn_when_there_are_more_than_fit_in_memory(wire, slow_workers):
     keys = {f"tenant-{number}" for number in range(15)}
     for key in keys:
-        await schedule(wire, 200, fairness_key=key)
-    served = set()
+        await schedule(wire, 20, fairness_key=key)
 
-    async def all_were_served():
-        served.update(await take(wire, 1, "fairness_key"))
-        return served == keys
-
-    await eventually(all_were_served, seconds=20)
+    assert set(await take(wire, 30, "fairness_key")) == keys
 
 
 async def test_each_task_is_handed_out_once_among_many_keys_and_two_processes(wire, open_wire):

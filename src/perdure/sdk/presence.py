@@ -11,7 +11,8 @@ from temporalio.api.deployment.v1 import WorkerDeploymentOptions
 from temporalio.api.enums.v1 import VersioningBehavior, WorkerStatus, WorkerVersioningMode
 from temporalio.api.workflowservice import v1 as rpc
 
-from perdure.api.errors import ServiceError
+from perdure.api.errors import InvalidArgument, ServiceError
+from perdure.core import versions
 from perdure.sdk.activity_tasks import REPORT_S
 from perdure.sdk.connection import Connection
 from perdure.sdk.errors import DefinitionError
@@ -40,12 +41,10 @@ class Release(NamedTuple):
             if self.versioning is not None:
                 raise DefinitionError("versioning applies only to a worker with a deployment")
             return self
-        # The engine would refuse each poll, which a worker can only log.
-        for name, value in (("deployment", self.deployment), ("build_id", self.build_id)):
-            if text(name, value).startswith("__"):
-                raise DefinitionError(f"{name} may not start with '__': {value!r}")
-        if {".", ":"} & set(self.deployment):
-            raise DefinitionError(f"deployment may not contain '.' or ':': {self.deployment!r}")
+        try:  # The engine would refuse each poll, which a worker can only log.
+            versions.checked(text("deployment", self.deployment), text("build_id", self.build_id))
+        except InvalidArgument as error:
+            raise DefinitionError(str(error)) from None
         choice("versioning", self.versioning or "pinned", _BEHAVIORS)
         return self
 

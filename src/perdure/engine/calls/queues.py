@@ -80,7 +80,8 @@ async def _describe_by_version(
 ) -> api.DescribeTaskQueueResponse:
     """The older form of the reply, which `temporal task-queue describe` asks for."""
     kinds = [KINDS[number] for number in request.task_queue_types if number in KINDS]
-    queues = [Queue(namespace_id, kind, request.task_queue.name) for kind in kinds or QUEUE_TYPES]
+    kinds = kinds or [QueueKind.WORKFLOW, QueueKind.ACTIVITY]
+    queues = [Queue(namespace_id, kind, request.task_queue.name) for kind in kinds]
     known = {UNVERSIONED, *(presence.version for presence in pollers)}
     for queue in queues:  # A version without workers is shown too, if tasks wait for it.
         route = node.catalog.routing.route(queue)
