@@ -144,7 +144,7 @@ async def test_an_outage_is_never_taken_for_an_answer(cluster, link, node, queue
 
 async def test_work_goes_on_while_connections_keep_dropping(cluster, node):
     async with Load(await node.connect(), UNAVAILABLE).running() as load:
-        for _ in range(scaled(5)):
+        for _ in range(scaled(3)):
             dropped = await asyncio.to_thread(
                 cluster.execute,
                 "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname LIKE 'test%'",

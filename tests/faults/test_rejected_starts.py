@@ -8,7 +8,6 @@ import pytest
 
 from tests.faults import scaled
 from tests.faults.crowd import in_parallel
-from tests.workflows.commands import complete
 from tests.workflows.wire import Wire, encode, refused
 
 # Two of PostgreSQL's pages, for a server's own housekeeping. The request IDs alone are more.
@@ -18,7 +17,8 @@ SLACK_BYTES = 16 * 1024
 @pytest.fixture
 def stored_bytes(backend, database, request):
     def in_postgres():
-        query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        # Every table and index that initdb did not make, without the maps that vacuum adds.
+        query = "SELECT sum(pg_relation_size(oid)) FROM pg_class WHERE oid >= 16384"
         return request.getfixturevalue("postgres").execute(query, database)[0][0]
 
     def in_sqlite():
@@ -30,8 +30,8 @@ def stored_bytes(backend, database, request):
 
 async def test_rejected_duplicates_store_nothing(own_server, stored_bytes, queue):
     wire = Wire(await own_server.connect(), queue)
-    finished = await wire.begin(complete())
-    running = await wire.start()
+    finished, running = await wire.start(), await wire.start()
+    await finished.terminate()
     before = stored_bytes()
 
     async def start_again(run):

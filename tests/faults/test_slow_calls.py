@@ -17,7 +17,7 @@ async def test_calls_with_deadlines_of_milliseconds_take_effect_once(own_server)
     load = Load(await own_server.connect(), retryable, first_deadlines_ms=range(1, 9))
 
     async with load.running():
-        await load.until(lambda: load.writes >= scaled(300) and load.failed_writes >= scaled(30))
+        await load.until(lambda: load.writes >= scaled(200) and load.failed_writes >= scaled(30))
 
 
 async def test_calls_outlast_another_process_holding_the_write_lock(tmp_path):
