@@ -5,7 +5,7 @@ Attempts live in the activity's row. History gets only the last one, when the ac
 
 from typing import NamedTuple
 
-from temporalio.api.common.v1 import Payloads, Priority
+from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import EventType, RetryState, TimeoutType
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes, HistoryEvent
@@ -15,8 +15,8 @@ from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.api.service import HANDED_BACK
 from perdure.core import fields, limits, retries, tokens, workflow_tasks
-from perdure.core.records import Activity, Run
-from perdure.core.time import Instant, put
+from perdure.core.records import Activity
+from perdure.core.time import Instant, put, tightest
 from perdure.core.workflow import Workflow
 
 TIMEOUT_NAMES = {
@@ -32,6 +32,14 @@ class ById(NamedTuple):
 
     run_id: str
     activity_id: str
+
+
+class Notices(NamedTuple):
+    """The fields of the reply to a heartbeat."""
+
+    cancel_requested: bool = False
+    activity_paused: bool = False
+    activity_reset: bool = False
 
 
 def find(workflow: Workflow, reference: tokens.Token | ById) -> Activity:
@@ -60,8 +68,40 @@ def definition_of(activity: Activity) -> ActivityTaskScheduledEventAttributes:
 
 def enqueue(workflow: Workflow, activity: Activity) -> None:
     activity.started_at = activity.lease = 0
-    workflow.make_ready(activity)
-    _set_deadline(activity)
+    if activity.was_reset or activity.drops_heartbeat:
+        _leave_attempt_behind(activity)
+    if activity.pause:  # Its timeouts rest too.
+        activity.ready_at = activity.due_at = 0
+        workflow.touch(activity)
+    else:
+        workflow.make_ready(activity)
+        _set_deadline(activity)
+
+
+def reconsider(workflow: Workflow, activity: Activity) -> None:
+    """Put the activity where it belongs, now that an operator has changed it."""
+    workflow.touch(activity)
+    if activity.started_at:
+        _set_deadline(activity)
+    elif activity.attempt_scheduled_at > workflow.now and not activity.pause:
+        activity.ready_at = 0
+        activity.due_at = tightest(activity.attempt_scheduled_at, activity.expires_at)
+    else:
+        enqueue(workflow, activity)
+
+
+def forget_heartbeat(activity: Activity) -> None:
+    """A running attempt goes on sending heartbeats, so its progress is dropped when it ends."""
+    if activity.started_at:
+        activity.drops_heartbeat = True
+    else:
+        activity.heartbeat, activity.heartbeat_at = b"", 0
+
+
+def _leave_attempt_behind(activity: Activity) -> None:
+    if activity.drops_heartbeat:
+        forget_heartbeat(activity)
+    activity.was_reset = activity.drops_heartbeat = False
 
 
 def start(workflow: Workflow, activity: Activity, identity: str, lease: int) -> None:
@@ -77,12 +117,12 @@ def describe_task(
     workflow: Workflow, activity: Activity, task: PollActivityTaskQueueResponse
 ) -> None:
     run, namespace = workflow.run, workflow.namespace
-    definition = definition_of(activity)
+    task.MergeFromString(
+        _task_template(activity.definition, namespace.name, run.type, run.priority)
+    )
     task.task_token = tokens.encode(
         tokens.Token(namespace.id, workflow.id, run.run_id, activity.id, activity.lease)
     )
-    task.workflow_namespace = namespace.name
-    task.workflow_type.name = run.type
     workflow.identify(task.workflow_execution, run)
     task.activity_id = activity.name
     task.scheduled_event_id = activity.id
@@ -90,32 +130,38 @@ def describe_task(
     put(task.scheduled_time, activity.scheduled_at)
     put(task.current_attempt_scheduled_time, activity.attempt_scheduled_at)
     put(task.started_time, activity.started_at)
-    put(task.start_to_close_timeout, activity.start_to_close)
-    put(task.heartbeat_timeout, activity.heartbeat_timeout)
-    task.schedule_to_close_timeout.CopyFrom(definition.schedule_to_close_timeout)
-    fields.copy_fields(definition, task, "activity_type", "header", "input", "retry_policy")
-    if run.priority or definition.HasField("priority"):
-        task.priority.CopyFrom(priority_of(run, definition))
+    if activity.input:
+        task.input.MergeFromString(activity.input)
+    if activity.header:
+        task.header.MergeFromString(activity.header)
     if activity.heartbeat:
         task.heartbeat_details.MergeFromString(activity.heartbeat)
 
 
-def priority_of(run: Run, definition: ActivityTaskScheduledEventAttributes) -> Priority:
-    """The run's priority, overridden field by field by the activity's."""
-    priority = Priority.FromString(run.priority)
-    priority.MergeFrom(definition.priority)
-    return priority
+@fields.remembered
+def _task_template(definition: bytes, namespace: str, workflow_type: str, priority: bytes) -> bytes:
+    """What the tasks of like activities share."""
+    scheduled = ActivityTaskScheduledEventAttributes.FromString(definition)
+    task = PollActivityTaskQueueResponse(workflow_namespace=namespace)
+    task.workflow_type.name = workflow_type
+    task.schedule_to_close_timeout.CopyFrom(scheduled.schedule_to_close_timeout)
+    task.heartbeat_timeout.CopyFrom(scheduled.heartbeat_timeout)
+    fields.copy_fields(scheduled, task, "activity_type", "retry_policy", "start_to_close_timeout")
+    if priority or scheduled.HasField("priority"):
+        task.priority.MergeFromString(priority)  # The run's, overridden field by field.
+        task.priority.MergeFrom(scheduled.priority)
+    return task.SerializeToString()
 
 
-def heartbeat(workflow: Workflow, activity: Activity, details: Payloads, identity: str) -> bool:
-    """Record progress. Return whether the activity should stop."""
+def heartbeat(workflow: Workflow, activity: Activity, details: Payloads, identity: str) -> Notices:
+    """Record progress. Return the reasons that the attempt has to stop."""
     if _fail_if_too_large(workflow, activity, details, "Heartbeat details exceed", identity):
-        return True
+        return Notices(cancel_requested=True)
     activity.heartbeat = details.SerializeToString()
     activity.heartbeat_at = workflow.now
     _set_deadline(activity)
     workflow.touch(activity)
-    return bool(activity.cancel_requested_id)
+    return Notices(bool(activity.cancel_requested_id), bool(activity.pause), activity.was_reset)
 
 
 def complete(workflow: Workflow, activity: Activity, result: Payloads, identity: str) -> None:
@@ -225,14 +271,18 @@ def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetrySta
     state, delay = retries.next_attempt(
         policy, activity.attempt, failure, workflow.now, activity.expires_at
     )
+    if (activity.pause or activity.was_reset) and state != enums.RETRY_STATE_NON_RETRYABLE_FAILURE:
+        # Its worker was asked to stop, so this failure must not be the one that ends it.
+        state, delay = enums.RETRY_STATE_IN_PROGRESS, 0
     if state == enums.RETRY_STATE_IN_PROGRESS:
-        activity.attempt += 1
+        activity.attempt += not activity.was_reset
         activity.attempt_scheduled_at = workflow.now + delay
         activity.failure = failure.SerializeToString()
         activity.failed_at = workflow.now
         if delay:
             activity.started_at = activity.lease = 0
             activity.due_at = activity.attempt_scheduled_at
+            _leave_attempt_behind(activity)
             workflow.touch(activity)
         else:
             enqueue(workflow, activity)

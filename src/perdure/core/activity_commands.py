@@ -1,5 +1,7 @@
 """A workflow schedules an activity, or asks for one to be cancelled."""
 
+from typing import NamedTuple
+
 from temporalio.api.activity.v1 import ActivityOptions
 from temporalio.api.command.v1 import Command, ScheduleActivityTaskCommandAttributes
 from temporalio.api.common.v1 import Payload
@@ -11,49 +13,48 @@ from perdure.core import activities, fields, retries
 from perdure.core.commands import Apply, BadCommand, Completion
 from perdure.core.fields import check_span
 from perdure.core.ranks import rank_of
-from perdure.core.records import Activity, Run
+from perdure.core.records import Activity, Rank
 from perdure.core.time import Nanos, put, tightest
 
 # An activity's row is rewritten by every heartbeat and attempt, so it holds only small input.
 INLINE_BYTES = 1024
+TIMEOUTS = (
+    "schedule_to_close_timeout",
+    "schedule_to_start_timeout",
+    "start_to_close_timeout",
+    "heartbeat_timeout",
+)
+
+
+class Terms(NamedTuple):
+    """An activity's options, checked and with their defaults filled in."""
+
+    definition: bytes
+    queue: str
+    rank: Rank
+    to_close: Nanos
+    to_start: Nanos
+    start_to_close: Nanos
+    heartbeat: Nanos
 
 
 def plan_schedule(completion: Completion, command: Command) -> Apply:
-    workflow, run = completion.workflow, completion.workflow.run
+    workflow = completion.workflow
+    run = workflow.run
     asked = command.schedule_activity_task_command_attributes
     activity_id = fields.check_name("activity_id", asked.activity_id)
-    if asked.HasField("session_options"):
-        fields.refuse_unbuilt(asked, "session_options")
-
-    scheduled = ActivityTaskScheduledEventAttributes()
-    scheduled.activity_id = activity_id
-    scheduled.activity_type.name = fields.check_name("activity_type", asked.activity_type.name)
-    queue = scheduled.task_queue
-    queue.name = queue_name = fields.check_id("task_queue", asked.task_queue.name or run.queue)
-    queue.kind = enums.TASK_QUEUE_KIND_NORMAL
-    scheduled.workflow_task_completed_event_id = completion.event_id
-    fields.copy_fields(asked, scheduled, "header", "input", "retry_policy")
-    retries.complete_policy(scheduled.retry_policy)
-    priority = run.priority
-    if asked.HasField("priority"):
-        fields.check_priority(asked.priority)
-        scheduled.priority.CopyFrom(asked.priority)
-        priority += asked.priority.SerializeToString()
-    to_close, to_start, start_to_close, heartbeat = timeouts(asked, run)
-    put(scheduled.start_to_close_timeout, start_to_close)
-    if to_close:
-        put(scheduled.schedule_to_close_timeout, to_close)
-    if to_start:
-        put(scheduled.schedule_to_start_timeout, to_start)
-    if heartbeat:
-        put(scheduled.heartbeat_timeout, heartbeat)
-
-    whole = definition = scheduled.SerializeToString()
-    if large := len(whole) > INLINE_BYTES:
+    options = ScheduleActivityTaskCommandAttributes()
+    options.CopyFrom(asked)
+    options.activity_id = ""
+    options.ClearField("input")
+    header = b""
+    if asked.HasField("header"):
+        header = asked.header.SerializeToString()
+        options.ClearField("header")
+    terms = _terms(options.SerializeToString(), run.queue, run.run_timeout, run.priority)
+    arguments = asked.input.SerializeToString()
+    if len(arguments) > INLINE_BYTES:
         fields.check_size("the activity's input", asked.input)
-        scheduled.ClearField("input")
-        scheduled.ClearField("header")
-        definition = scheduled.SerializeToString()
     if completion.will_exist(Activity, activity_id):
         raise BadCommand(
             enums.WORKFLOW_TASK_FAILED_CAUSE_SCHEDULE_ACTIVITY_DUPLICATE_ID,
@@ -64,22 +65,29 @@ def plan_schedule(completion: Completion, command: Command) -> Apply:
 
     def apply() -> None:
         event = completion.record(enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED, command)
-        event.activity_task_scheduled_event_attributes.MergeFromString(whole)
+        scheduled = event.activity_task_scheduled_event_attributes
+        scheduled.MergeFromString(terms.definition)
+        scheduled.activity_id = activity_id
+        scheduled.workflow_task_completed_event_id = completion.event_id
+        if arguments:
+            scheduled.input.MergeFromString(arguments)
+        if header:
+            scheduled.header.MergeFromString(header)
         now = workflow.now
         activity = Activity(
-            definition,
+            terms.definition,
             now,
             now,
-            start_to_close,
-            to_start,
-            heartbeat,
-            now + to_close if to_close else 0,
-            large,
+            terms.start_to_close,
+            terms.to_start,
+            terms.heartbeat,
+            now + terms.to_close if terms.to_close else 0,
             id=event.event_id,
             name=activity_id,
-            queue=queue_name,
-            rank=rank_of(priority),
+            queue=terms.queue,
+            rank=terms.rank,
         )
+        keep_input(activity, arguments, header)
         workflow.add(activity)
         activities.enqueue(workflow, activity)
         if asked.request_eager_execution:
@@ -88,8 +96,34 @@ def plan_schedule(completion: Completion, command: Command) -> Apply:
     return apply
 
 
+def keep_input(activity: Activity, arguments: bytes, header: bytes) -> None:
+    if len(arguments) + len(header) > INLINE_BYTES:
+        activity.input_in_history = True
+    else:
+        activity.input, activity.header = arguments, header
+
+
+@fields.remembered
+def _terms(options: bytes, run_queue: str, run_timeout: Nanos, run_priority: bytes) -> Terms:
+    asked = ScheduleActivityTaskCommandAttributes.FromString(options)
+    fields.refuse_unbuilt(asked, "session_options")
+    fields.check_priority(asked.priority)
+    scheduled = ActivityTaskScheduledEventAttributes()
+    scheduled.activity_type.name = fields.check_name("activity_type", asked.activity_type.name)
+    scheduled.task_queue.name = fields.check_id("task_queue", asked.task_queue.name or run_queue)
+    scheduled.task_queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+    fields.copy_fields(asked, scheduled, "retry_policy", "priority")
+    retries.complete_policy(scheduled.retry_policy)
+    spans = timeouts(asked, run_timeout)
+    for name, span in zip(TIMEOUTS, spans, strict=True):
+        if span:
+            put(getattr(scheduled, name), span)
+    rank = rank_of(run_priority + asked.priority.SerializeToString())
+    return Terms(scheduled.SerializeToString(), scheduled.task_queue.name, rank, *spans)
+
+
 def timeouts(
-    asked: ScheduleActivityTaskCommandAttributes | ActivityOptions, run: Run
+    asked: ScheduleActivityTaskCommandAttributes | ActivityOptions, run_timeout: Nanos
 ) -> tuple[Nanos, Nanos, Nanos, Nanos]:
     """Each timeout, bounded by the one that contains it."""
     to_close = check_span("schedule_to_close_timeout", asked.schedule_to_close_timeout)
@@ -100,7 +134,7 @@ def timeouts(
         )
     to_start = check_span("schedule_to_start_timeout", asked.schedule_to_start_timeout)
     heartbeat = check_span("heartbeat_timeout", asked.heartbeat_timeout)
-    if to_close := tightest(to_close, run.run_timeout):
+    if to_close := tightest(to_close, run_timeout):
         to_start, start_to_close = tightest(to_start, to_close), tightest(start_to_close, to_close)
     return to_close, to_start, start_to_close, min(heartbeat, start_to_close)
 

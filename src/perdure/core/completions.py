@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from temporalio.api.command.v1 import Command
 from temporalio.api.enums.v1 import CommandType, WorkflowTaskFailedCause
+from temporalio.api.taskqueue.v1 import StickyExecutionAttributes
 from temporalio.api.workflowservice.v1 import (
     RespondWorkflowTaskCompletedRequest,
     RespondWorkflowTaskCompletedResponse,
@@ -32,7 +33,7 @@ from perdure.core import (
 from perdure.core.commands import Apply, BadCommand, Completion
 from perdure.core.leases import Grant, Holder
 from perdure.core.records import NO_VERSIONING, Buffered, Query, Update, WorkflowTask
-from perdure.core.time import SECOND, nanos
+from perdure.core.time import SECOND, Nanos, nanos
 from perdure.core.tokens import Token
 from perdure.core.workflow import Workflow
 
@@ -110,8 +111,9 @@ def complete(
 ) -> tuple[RespondWorkflowTaskCompletedResponse, list[Grant]] | InvalidArgument:
     task = workflow_tasks.held_by(workflow, token)
     run = workflow.run
-    sticky = request.sticky_attributes
-    sticky_queue = fields.check_id("sticky queue", sticky.worker_task_queue.name, required=False)
+    sticky = ("", 0)
+    if request.HasField("sticky_attributes"):
+        sticky = _read_sticky(request.sticky_attributes.SerializeToString())
     if request.versioning_behavior:
         versioning.check_report(request, holder.version)
     completion = Completion(workflow, request, run.details, task.started_id + 1)
@@ -125,9 +127,7 @@ def complete(
         reply.reset_history_event_id = run.seen_event_id
     else:
         _record_completed(workflow, task, request, holder)
-    timeout = nanos(sticky.schedule_to_start_timeout)
-    run.sticky_queue = sticky_queue
-    run.sticky_timeout = timeout if timeout > 0 else DEFAULT_STICKY_TIMEOUT
+    run.sticky_queue, run.sticky_timeout = sticky
     workflow.touch_run()
     completion.buffered = workflow.take_buffer()
     workflow.remove(task)
@@ -139,7 +139,8 @@ def complete(
         apply()
     if completion.closes:
         return reply, []
-    workflow_tasks.flush(workflow, completion.buffered)
+    if completion.buffered:
+        workflow_tasks.flush(workflow, completion.buffered)
     workflow.seal()
     if reason := history.excess(workflow):
         endings.terminate(workflow, reason, "history-service")
@@ -153,6 +154,14 @@ def fail(workflow: Workflow, token: Token, request: RespondWorkflowTaskFailedReq
     if failure and failure.ByteSize() > limits.PAYLOAD_BYTES:
         failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")
     workflow_tasks.fail(workflow, task, request.cause, failure, request.identity)
+
+
+@fields.remembered
+def _read_sticky(data: bytes) -> tuple[str, Nanos]:
+    sticky = StickyExecutionAttributes.FromString(data)
+    queue = fields.check_id("sticky queue", sticky.worker_task_queue.name, required=False)
+    timeout = nanos(sticky.schedule_to_start_timeout)
+    return queue, timeout if timeout > 0 else DEFAULT_STICKY_TIMEOUT
 
 
 def _plan(completion: Completion) -> list[Apply]:
@@ -228,7 +237,9 @@ def _record_completed(
     workflow.seal()
     workflow.forget_tail()  # The worker has seen all of it.
     run.seen_event_id = task.started_id
-    run.task_failures, run.closing = 0, False
+    run.closing = False
+    if run.task_failures:
+        workflow_tasks.forget_failures(workflow)
     event = workflow.append(enums.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
     completed = event.workflow_task_completed_event_attributes
     completed.scheduled_event_id = task.scheduled_id

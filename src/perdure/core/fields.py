@@ -1,6 +1,9 @@
 """Checking and copying the fields of requests and commands."""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Concatenate, ParamSpec, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -11,15 +14,19 @@ from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import limits
 from perdure.core.time import Instant, Nanos, nanos
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 LOWEST_PRIORITY = 5
 DEFAULT_PRIORITY = 3
 FAIRNESS_KEY_BYTES = 64
+# A character is at most four bytes, so text this short needs no encoding to be measured.
+SURELY_SHORT = limits.ID_BYTES // 4
 RUN_ID = re.compile(r"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
 def check_length(name: str, text: str) -> str:
-    # A character is at most four bytes, so short text needs no encoding.
-    if len(text) > limits.ID_BYTES // 4 and (size := len(text.encode())) > limits.ID_BYTES:
+    if len(text) > SURELY_SHORT and (size := len(text.encode())) > limits.ID_BYTES:
         raise InvalidArgument(f"{name} is {size} bytes long; the limit is {limits.ID_BYTES}")
     return text
 
@@ -28,13 +35,15 @@ def check_name(name: str, text: str) -> str:
     """Check a name that only history holds."""
     if not text:
         raise InvalidArgument(f"{name} is not set")
-    return check_length(name, text)
+    return text if len(text) <= SURELY_SHORT else check_length(name, text)
 
 
 def check_id(name: str, text: str, *, required: bool = True) -> str:
     """Check a name that is also a key in the database."""
     if "\0" in text:  # PostgreSQL cannot store it, and both databases must behave alike.
         raise InvalidArgument(f"{name} contains a NUL character")
+    if text and len(text) <= SURELY_SHORT:
+        return text
     return check_name(name, text) if required else check_length(name, text)
 
 
@@ -62,6 +71,10 @@ def check_instant(name: str, stamp: Timestamp) -> Instant:
         return stamp.ToNanoseconds()
     except ValueError:
         raise InvalidArgument(f"{name} is not a valid timestamp") from None
+
+
+def span_in(message: Message, field: str) -> Nanos:
+    return check_span(field, getattr(message, field)) if message.HasField(field) else 0
 
 
 def check_enum(message: Message, field: str) -> None:
@@ -93,6 +106,19 @@ def refuse_unbuilt(message: Message, *fields: str) -> None:
     for field, _ in message.ListFields():
         if field.name in fields:
             raise Unimplemented(f"Perdure does not support {message.DESCRIPTOR.name}.{field.name}")
+
+
+def remembered(function: Callable[Concatenate[bytes, P], T]) -> Callable[Concatenate[bytes, P], T]:
+    """Cache a pure function of a serialised message, unless the message is large.
+
+    Callers send the same options over and over, and each field costs half a microsecond.
+    """
+    cached: Callable[..., T] = lru_cache(maxsize=512)(function)
+
+    def call(message: bytes, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return (cached if len(message) < 2048 else function)(message, *args, **kwargs)
+
+    return call
 
 
 def copy_fields(source: Message, target: Message, *fields: str) -> None:

@@ -5,7 +5,10 @@ from contextlib import suppress
 import msgspec
 from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import History
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
+from temporalio.api.workflowservice.v1 import (
+    GetWorkflowExecutionHistoryRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
+)
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument
@@ -89,22 +92,23 @@ class Reading:
         self._only_close = filter_type == enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
         self._follow = request.wait_new_event
         self._page_events = max(0, request.maximum_page_size) or PAGE_EVENTS
-        self._run_id = request.execution.run_id
+        self.run_id = request.execution.run_id
         self._resumed = None
         if request.next_page_token:
             self._resumed = parse_page_token(request.next_page_token)
-            if self._run_id not in ("", self._resumed.run_id):
+            if self.run_id not in ("", self._resumed.run_id):
                 raise InvalidArgument("next_page_token belongs to another run")
-            self._run_id = self._resumed.run_id
+            self.run_id = self._resumed.run_id
 
     def advance(self, workflow: Workflow) -> tuple[Span, bytes | None] | Wait:
+        if self._only_close and self._follow and not workflow.find_run(self.run_id).closed_at:
+            return WAIT  # The usual case, met at each step of the run, so it is kept short.
         span, chunks = self.stay(workflow)
         return WAIT if span.follow and span.first_id > span.last_id else (span, chunks)
 
     def stay(self, workflow: Workflow) -> tuple[Span, bytes | None]:
         """Like `advance`, but with an empty page in place of waiting."""
-        run, resumed = workflow.find_run(self._run_id), self._resumed
-        self._run_id = run.run_id  # A wait stays with its run, through continue-as-new.
+        run, resumed = workflow.find_run(self.run_id), self._resumed
         follow = self._follow and not run.closed_at
         if self._only_close:
             last_id = run.next_event_id - 1
@@ -116,6 +120,21 @@ class Reading:
             page_events = min(span.page_events, self._page_events)
             span = msgspec.structs.replace(span, follow=follow, page_events=page_events)
         return span, b"" if span.first_id > span.last_id else from_memory(workflow, span)
+
+
+def span_backwards(workflow: Workflow, request: GetWorkflowExecutionHistoryReverseRequest) -> Span:
+    """The events that are still to be sent, newest first."""
+    run_id, resumed = request.execution.run_id, None
+    if request.next_page_token:
+        resumed = parse_page_token(request.next_page_token)
+        if run_id not in ("", resumed.run_id):
+            raise InvalidArgument("next_page_token belongs to another run")
+    span = span_of(workflow.find_run(resumed.run_id if resumed else run_id), 1)
+    return msgspec.structs.replace(
+        span,
+        last_id=max(1, min(span.last_id, (resumed or span).last_id)),
+        page_events=min(span.page_events, max(0, request.maximum_page_size) or PAGE_EVENTS),
+    )
 
 
 def excess(workflow: Workflow) -> str:

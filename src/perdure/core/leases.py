@@ -1,7 +1,9 @@
 """Handing a task to a worker, and taking it back."""
 
-from typing import NamedTuple, assert_never
+from functools import lru_cache
+from typing import assert_never
 
+from msgspec import Struct
 from temporalio.api.workflowservice.v1 import (
     PollActivityTaskQueueResponse,
     PollWorkflowTaskQueueResponse,
@@ -38,7 +40,7 @@ from perdure.core.workflow import Workflow
 TaskReply = PollWorkflowTaskQueueResponse | PollActivityTaskQueueResponse
 
 
-class Holder(NamedTuple):
+class Holder(Struct, frozen=True, gc=False):
     """Who takes tasks in one call. The caller picks `lease`, so that it can take them back."""
 
     identity: str
@@ -46,7 +48,7 @@ class Holder(NamedTuple):
     version: str = UNVERSIONED
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True, gc=False):
     task: TaskReply
     # Events that the task needs and that memory no longer holds. The engine reads them.
     missing: Span | None
@@ -78,13 +80,15 @@ def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Gra
 
 def is_meant_for(workflow: Workflow, task: Task, holder: Holder) -> bool:
     """Whether the worker is of the version that is to take the task."""
+    routing, pin = workflow.environment.routing(), pin_of(workflow, task)
+    if not (pin or routing.has_versions):
+        return holder.version == UNVERSIONED
     if type(task) is Activity:
         queue = Queue(workflow.namespace.id, QueueKind.ACTIVITY, task.queue)
     else:
         name = task.normal_queue if type(task) is Query else workflow.run.queue
         queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, name)
-    routing = workflow.environment.routing()
-    return routing.target(queue, pin_of(workflow, task), workflow.id) == holder.version
+    return routing.target(queue, pin, workflow.id) == holder.version
 
 
 def may_take_eagerly(workflow: Workflow, activity: Activity, holder: Holder) -> bool:
@@ -108,9 +112,10 @@ def lease_workflow_task(
     reply.attempt = task.attempt
     put(reply.scheduled_time, task.scheduled_at)
     put(reply.started_time, task.started_at)
-    for query in queries.waiting(workflow):
-        reply.queries[query.name].MergeFromString(query.body)
-    updates.send(workflow, task, reply)
+    if len(workflow.items) > 1:
+        for query in queries.waiting(workflow):
+            reply.queries[query.name].MergeFromString(query.body)
+        updates.send(workflow, task, reply)
     first_id = run.seen_event_id + 1 if task.sticky else 1
     return _with_history(workflow, reply, history.span_of(run, first_id, task.unwritten))
 
@@ -178,11 +183,17 @@ def _describe_run(
         tokens.Token(workflow.namespace.id, workflow.id, run.run_id, task, lease)
     )
     workflow.identify(reply.workflow_execution, run)
-    reply.workflow_type.name = run.type
+    reply.MergeFromString(_type_and_queue(run.type, run.queue))
     reply.previous_started_event_id = run.seen_event_id
-    queue = reply.workflow_execution_task_queue  # SDKs drop a task that lacks this.
-    queue.name = run.queue
-    queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+
+
+@lru_cache(maxsize=512)
+def _type_and_queue(workflow_type: str, queue: str) -> bytes:
+    reply = PollWorkflowTaskQueueResponse()
+    reply.workflow_type.name = workflow_type
+    reply.workflow_execution_task_queue.name = queue  # SDKs drop a task that lacks this.
+    reply.workflow_execution_task_queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+    return reply.SerializeToString()
 
 
 def _with_history(workflow: Workflow, reply: PollWorkflowTaskQueueResponse, span: Span) -> Grant:

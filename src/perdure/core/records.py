@@ -199,7 +199,7 @@ class WorkflowTask(Task, tag="task"):
 
 
 class Activity(Task, tag="activity"):
-    # The scheduled event's attributes. Large input is left out, and read from history.
+    # The scheduled event's attributes, less its ID, input and header.
     definition: bytes
     scheduled_at: Instant
     attempt_scheduled_at: Instant
@@ -207,6 +207,9 @@ class Activity(Task, tag="activity"):
     schedule_to_start: Nanos = 0
     heartbeat_timeout: Nanos = 0
     expires_at: Instant = 0
+    # Large input is left out, and read from history.
+    input: bytes = b""
+    header: bytes = b""
     input_in_history: bool = False
     attempt: int = 1
     started_at: Instant = 0

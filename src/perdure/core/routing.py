@@ -121,6 +121,7 @@ class Routing:
             queue: _route(frozenset(versions), list(owners[queue].values()))
             for queue, versions in members.items()
         }
+        self.has_versions = bool(self._routes)
 
     def route(self, queue: Queue) -> Route:
         return self._routes.get(queue, NO_ROUTE)

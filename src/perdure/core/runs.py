@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import (
 
 from perdure.api import enums
 from perdure.core import attributes, cron, fields, limits, retries, versioning, workflow_tasks
-from perdure.core.fields import check_id, check_size, check_span
+from perdure.core.fields import check_id, check_size
 from perdure.core.records import (
     NO_DETAILS,
     Details,
@@ -59,8 +59,8 @@ def draft(
     started.task_queue.kind = enums.TASK_QUEUE_KIND_NORMAL
     started.attempt = 1
 
-    run_timeout = check_span("workflow_run_timeout", asked.workflow_run_timeout)
-    task_timeout = check_span("workflow_task_timeout", asked.workflow_task_timeout)
+    run_timeout = fields.span_in(asked, "workflow_run_timeout")
+    task_timeout = fields.span_in(asked, "workflow_task_timeout")
     if like:
         run_timeout = run_timeout or like.run_timeout
         task_timeout = task_timeout or like.task_timeout

@@ -182,11 +182,11 @@ def _draft(
     fields.refuse_unbuilt(request, *UNBUILT)
     fields.check_id("request_id", request.request_id, required=False)
     _check_policies(request)
-    timeout = fields.check_span("workflow_execution_timeout", request.workflow_execution_timeout)
+    timeout = fields.span_in(request, "workflow_execution_timeout")
     event = runs.draft(workflow, request, timeout)
     started = event.workflow_execution_started_event_attributes
     started.identity = fields.check_length("identity", request.identity)
-    if delay := fields.check_span("workflow_start_delay", request.workflow_start_delay):
+    if delay := fields.span_in(request, "workflow_start_delay"):
         if request.cron_schedule:
             raise InvalidArgument("cron_schedule and workflow_start_delay may not be used together")
         put(started.first_workflow_task_backoff, delay)

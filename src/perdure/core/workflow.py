@@ -16,8 +16,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
+from msgspec import Struct
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -47,6 +48,7 @@ FIRST_FREE_ID = 1 << 32
 WORKFLOW_TASK_ID = 0
 # Bounds what must be read to reach one event.
 CHUNK_EVENTS = 64
+_NONE: dict[Any, Any] = {}
 REMEMBERED_RECEIPTS = 256
 REMEMBERED_RUNS = 8
 
@@ -80,7 +82,7 @@ class Environment:
     attribute_types: dict[int, "Types"] = field(default_factory=dict)
 
 
-class Chunk(NamedTuple):
+class Chunk(Struct, frozen=True, gc=False):
     """Consecutive events, as a serialised `History`. Joining the bytes joins the events."""
 
     run_id: str
@@ -89,20 +91,19 @@ class Chunk(NamedTuple):
     data: bytes
 
 
-@dataclass(slots=True)
-class Changes:
+class Changes(Struct, gc=False):
     """Everything that rules have done since the last write. It commits whole or not at all."""
 
-    runs: dict[str, Run] = field(default_factory=dict)
-    begun: set[str] = field(default_factory=set)
-    details: set[str] = field(default_factory=set)
-    deleted: dict[str, Run] = field(default_factory=dict)
-    chunks: list[Chunk] = field(default_factory=list)
-    items: set[int] = field(default_factory=set)
-    receipts: dict[str, Receipt] = field(default_factory=dict)
-    ready: list[AnyTask] = field(default_factory=list)
+    runs: dict[str, Run] = {}
+    begun: set[str] = set()
+    details: set[str] = set()
+    deleted: dict[str, Run] = {}
+    chunks: list[Chunk] = []
+    items: set[int] = set()
+    receipts: dict[str, Receipt] = {}
+    ready: list[AnyTask] = []
     # The workflows to which letters should go once this is committed.
-    mail: set[str] = field(default_factory=set)
+    mail: set[str] = set()
 
 
 class Workflow:
@@ -155,7 +156,8 @@ class Workflow:
         self.now = now if run is None or now > run.changed_at else run.changed_at
 
     def end_step(self) -> None:
-        self.seal()
+        if self._appended is not None:
+            self.seal()
         if self._arrived is not None:
             self.add(Buffered(self._arrived.SerializeToString()))
             self._arrived = None
@@ -274,7 +276,7 @@ class Workflow:
 
     def all(self, kind: type[ItemT]) -> dict[str | int, ItemT]:
         """The items of one type, oldest first, by name or else by ID. Do not change the result."""
-        return self._by_type.get(kind) or {}
+        return self._by_type.get(kind, _NONE)
 
     def add(self, item: Item) -> None:
         if not item.id and type(item) is not WorkflowTask:

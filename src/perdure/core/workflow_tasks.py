@@ -6,13 +6,15 @@ so that a run with broken code does not fill its history, or a task that only ca
 so that a rejected update leaves no trace.
 """
 
+from functools import lru_cache
+
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from perdure.api import enums
 from perdure.api.errors import NotFound
-from perdure.core import limits, versioning
+from perdure.core import limits, properties, versioning
 from perdure.core.ranks import rank_of
 from perdure.core.records import Child, FirstTaskDelay, Run, WorkflowTask
 from perdure.core.time import SECOND, Nanos, put
@@ -20,6 +22,8 @@ from perdure.core.tokens import Token
 from perdure.core.workflow import Workflow
 
 LONGEST_BACKOFF = 10 * SECOND
+# From this many failures in a row until a task completes, a search can find the run.
+PROBLEMS, FAILURES_TO_REPORT = "TemporalReportedProblems", 5
 
 
 def wake(workflow: Workflow, *, only_for_updates: bool = False) -> None:
@@ -135,7 +139,9 @@ def fail(
     if cause == enums.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND:
         workflow.run.closing = True  # Not the code's fault, so no reason to back off.
     else:
-        workflow.run.task_failures += 1
+        known = cause in WorkflowTaskFailedCause.values()
+        name = WorkflowTaskFailedCause.Name(cause).title().replace("_", "") if known else str(cause)
+        _count_failure(workflow, "WorkflowTaskFailed", name)
     _retry(workflow, task, abort(workflow, task, cause, failure, identity), back_off=True)
 
 
@@ -164,7 +170,7 @@ def expire(workflow: Workflow, task: WorkflowTask) -> None:
     if task.started_id:
         if _leaves_a_trace(workflow, task):
             _record_timeout(workflow, task)
-        run.task_failures += 1
+        _count_failure(workflow, "WorkflowTaskTimedOut", "WorkflowTaskTimedOutCauseStartToClose")
         _retry(workflow, task, _end(workflow, task), back_off=False)
     elif not task.sticky:  # Its backoff is over.
         task.due_at = 0
@@ -187,6 +193,18 @@ def unstick(workflow: Workflow) -> None:
     if task and task.sticky and task.ready_at:
         task.queue, task.sticky, task.due_at = run.queue, False, 0
         workflow.make_ready(task)
+
+
+def forget_failures(workflow: Workflow) -> None:
+    if workflow.run.task_failures >= FAILURES_TO_REPORT:
+        properties.set_keywords(workflow, PROBLEMS, [])
+    workflow.run.task_failures = 0
+
+
+def _count_failure(workflow: Workflow, category: str, cause: str) -> None:
+    workflow.run.task_failures += 1
+    if workflow.run.task_failures >= FAILURES_TO_REPORT:
+        properties.set_keywords(workflow, PROBLEMS, [f"category={category}", f"cause={cause}"])
 
 
 def _leaves_a_trace(workflow: Workflow, task: WorkflowTask) -> bool:
@@ -229,16 +247,21 @@ def _record_timeout(workflow: Workflow, task: WorkflowTask) -> None:
 
 
 def _describe_scheduled(event: HistoryEvent, run: Run, task: WorkflowTask) -> None:
+    normal_queue = run.queue if task.sticky else ""
+    event.MergeFromString(_scheduled(task.queue, normal_queue, run.task_timeout, task.attempt))
+
+
+@lru_cache(maxsize=512)
+def _scheduled(queue: str, normal_queue: str, timeout: Nanos, attempt: int) -> bytes:
+    event = HistoryEvent()
     scheduled = event.workflow_task_scheduled_event_attributes
-    scheduled.attempt = task.attempt
-    put(scheduled.start_to_close_timeout, run.task_timeout)
-    queue = scheduled.task_queue
-    queue.name = task.queue
-    if task.sticky:
-        queue.kind = enums.TASK_QUEUE_KIND_STICKY
-        queue.normal_name = run.queue
-    else:
-        queue.kind = enums.TASK_QUEUE_KIND_NORMAL
+    scheduled.attempt = attempt
+    put(scheduled.start_to_close_timeout, timeout)
+    scheduled.task_queue.name, scheduled.task_queue.normal_name = queue, normal_queue
+    scheduled.task_queue.kind = (
+        enums.TASK_QUEUE_KIND_STICKY if normal_queue else enums.TASK_QUEUE_KIND_NORMAL
+    )
+    return event.SerializeToString()
 
 
 def _describe_started(

@@ -28,6 +28,7 @@ from perdure.engine.budgets import Budget, Budgets
 from perdure.engine.cache import Operation
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
+from perdure.engine.news import Offer
 from perdure.engine.writer import Writer
 from perdure.store import catalog as catalog_store
 from perdure.store.budgets import Account
@@ -147,12 +148,30 @@ class Matching:
                 patience = 0 if line and line.deserted else STICKY_GRACE
                 if not patience or task.due_at > workflow.now + patience:
                     self._hurry(namespace, workflow.id, task.id, patience)
-            if line:
+            if line and not (len(tasks) == 1 and self._hand_off(line, workflow.id, task)):
                 rank = task.rank
                 line.backlog.add(rank.lane, Ready(task.ready_at, workflow.id, task.id, rank.weight))
                 lines[line] = None
         for line in lines:
             self._match(line)
+
+    def hear_of(self, offers: list[Offer], queues: set[Queue]) -> None:
+        """Other processes have tasks that their own pollers have not taken."""
+        target = self._catalog.routing.target
+        for queue, pin, lane, task in offers:
+            is_sticky = queue.kind is QueueKind.STICKY
+            version = UNVERSIONED if is_sticky else target(queue, pin, task.workflow_id)
+            if line := self._lines.get((queue, version)):
+                # A hint that is kept for later would most likely be taken where it was made.
+                if line.waiting:
+                    line.backlog.add(lane, task)
+                    self._match(line)
+                else:
+                    line.backlog.doubt()
+        if queues:
+            for line in self._lines.values():
+                if line.queue in queues:
+                    self._doubt(line)
 
     async def stop_worker(self, namespace: Namespace, worker: str, sticky_queue: str) -> None:
         """End a worker's polls, and give the tasks in its sticky queue to other workers."""
@@ -225,7 +244,7 @@ class Matching:
 
     def _match(self, line: Line) -> None:
         backlog = line.backlog
-        while line.waiting and not line.held:
+        while line.waiting and backlog and not line.held:
             lane, budgets = self._choose(line)
             if lane is None:
                 break
@@ -233,15 +252,9 @@ class Matching:
             if poller.reply.done():  # Cancelled, and not yet awake to leave the line.
                 continue
             task = backlog.pop(lane)
-            poller.workflow_id, poller.ready_at = task.workflow_id, task.ready_at
             if budgets:
                 poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]
-            rule = partial(
-                leases.lease, task_id=task.task_id, queue=line.queue, holder=poller.holder
-            )
-            early = _may_run_ahead if poller.runs_ahead else _is_miss
-            operation = Operation(poller.namespace, rule, poller.reply, early)
-            self._writer.submit(task.workflow_id, operation)
+            self._lease(poller, task.workflow_id, task.task_id, task.ready_at)
         if not line.waiting:
             return
         if backlog.is_stalled or (backlog.is_partial and not backlog):
@@ -250,10 +263,28 @@ class Matching:
             line.look_planned = True
             self._loop.call_at(line.refilled_at + LOOK_AGAIN_S, self._refill, line)
 
+    def _hand_off(self, line: Line, workflow_id: str, task: AnyTask) -> bool:
+        """Give the task to a waiting poller, if there is nothing to weigh it against."""
+        if not line.waiting or line.backlog or line.held or line.limits is not NO_LIMITS:
+            return False
+        poller = line.waiting.popitem(last=False)[0]
+        if poller.reply.done():
+            return False
+        self._lease(poller, workflow_id, task.id, task.ready_at)
+        return True
+
+    def _lease(self, poller: Poller, workflow_id: str, task_id: int, ready_at: Instant) -> None:
+        poller.workflow_id, poller.ready_at = workflow_id, ready_at
+        operation = Operation(
+            poller.namespace,
+            lambda workflow: leases.lease(workflow, task_id, poller.queue, poller.holder),
+            poller.reply,
+            _may_run_ahead if poller.runs_ahead else _is_miss,
+        )
+        self._writer.submit(workflow_id, operation)
+
     def _choose(self, line: Line) -> tuple[Lane | None, list[Budget]]:
         """The lane that gives the next task, and the budgets that the task is charged to."""
-        if not line.backlog:
-            return None, []
         if line.limits is NO_LIMITS:
             return next(line.backlog.in_turn(), None), []
         return self.budgets.choose(line.queue, line.limits, line.backlog, len(line.waiting))

@@ -3,34 +3,43 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
+from msgspec import Struct
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
 
 from perdure.api.errors import Unavailable
 from perdure.core import leases, limits, versions
+from perdure.core.credentials import Credential
 from perdure.core.fields import check_length
 from perdure.core.leases import Holder
 from perdure.core.letters import Mail
 from perdure.core.records import AnyTask, Namespace
-from perdure.core.time import Instant
+from perdure.core.time import MILLISECOND, Instant
+from perdure.core.topology import EMBEDDED, Role, Topology
 from perdure.core.workflow import Environment, Workflow
+from perdure.engine.audit import Audit
 from perdure.engine.background import Background
+from perdure.engine.batches import Batches
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
 from perdure.engine.courier import Courier
 from perdure.engine.deadlines import Deadlines
+from perdure.engine.departures import Departures
+from perdure.engine.duty import Duty
 from perdure.engine.ids import Ids
 from perdure.engine.matching import Matching
 from perdure.engine.namespaces import Namespaces
+from perdure.engine.news import News
+from perdure.engine.retention import Retention
 from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
+from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
+from perdure.store.channels import Channel
 from perdure.store.database import Database
+from perdure.store.departures import Departure
 
 log = logging.getLogger("perdure.engine")
 
@@ -38,20 +47,29 @@ LONGEST_POLL_S = 60.0
 # Wake-ups only save time. This often, everything is looked for in the database regardless.
 SWEEP_S = 5.0
 CATCH_UP_S = 0.005
+# Added to the pause between two looks for other processes' work, while wake-ups tell of it.
+REST_S = 0.75
+# Whoever wrote a deadline acts on it. The others step in this much later, in case it has gone.
+DEADLINE_HEAD_START = 50 * MILLISECOND
 RELEASE_ATTEMPTS = 30
+# A call that ends in one of these may have leased tasks which its caller will never see.
+UNSENT = (asyncio.CancelledError, Unavailable)
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     # Workflows are advised to continue as new from this many events on.
     suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
+    topology: Topology = EMBEDDED
+    redis_url: str | None = field(default=None, repr=False)
 
 
-class Caller(NamedTuple):
+class Caller(Struct, frozen=True, gc=False):
     """What a front knows about a call, besides its request."""
 
     timeout_s: float | None = None
     in_process: bool = False
+    credential: Credential | None = None
 
     @property
     def patience_s(self) -> float:
@@ -62,11 +80,17 @@ class Caller(NamedTuple):
 
 
 class Node:
-    def __init__(self, database: Database, settings: Settings, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, channels: list[Channel], settings: Settings, clock: Clock
+    ) -> None:
         self.database = database
         self.clock = clock
         self.ids = Ids()
         self.background = Background()
+        self.topology = settings.topology
+        self.wakeups = Wakeups(channels, self.ids.nonce(), self._hear)
+        self.duty = Duty(database, clock, self.ids, offered=self.topology.has(Role.SCHEDULER))
+        self.audit = Audit(database, clock, self.ids, self.background)
         self.namespaces = Namespaces(database)
         self.catalog = Catalog(database)
         environment = Environment(
@@ -76,23 +100,36 @@ class Node:
         self.writer = Writer(database, environment, clock, self.ids, self)
         self.matching = Matching(database, self.writer, self.catalog, clock)
         self.roster = Roster(database, self.catalog, clock)
+        self.departures = Departures(
+            database, self.namespaces, self.matching, self.roster, self.wakeups, clock
+        )
         self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
         self.scheduler = Scheduler(
             database, self.writer, self.namespaces, clock, self.ids, self.background
         )
         self.courier = Courier(database, self.writer, self.scheduler, self.background)
+        self.batches = Batches(database, self.writer, self.namespaces, clock, self.ids)
+        self.retention = Retention(database, self.writer, self.namespaces, clock)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
+        self._settings_changed = asyncio.Event()
 
-    def start(self) -> None:
+    def start(self, cluster_id: str) -> None:
+        self.wakeups.start(self.background, f"perdure:{cluster_id}")
+        self.catalog.on_write.append(self.wakeups.tell_settings)
+        self.namespaces.on_change.append(self.wakeups.tell_settings)
+        self.background.repeat(self._follow_settings_once)
         self.clock.on_jump += self.deadlines.alarm.expect, self.scheduler.alarm.expect
+        self.clock.on_jump.append(self.batches.alarm.expect)
         self.writer.start(self.background)
         self.background.repeat(self.matching.refill_once)
         self.background.repeat(self.matching.budgets.reserve_once)
         self.background.repeat(self.roster.announce_once)
         self.background.repeat(self.deadlines.alarm.serve_once)
         self.background.repeat(self.scheduler.alarm.serve_once)
+        self.background.repeat(self.batches.alarm.serve_once)
+        self.background.repeat(self.retention.serve_once)
         self.background.repeat(self._follow_others_once)
         self.background.repeat(self._catch_up_once)
         self.background.repeat(self._sweep_once)
@@ -115,17 +152,6 @@ class Node:
     def holder(self, identity: str, deployment: WorkerDeploymentOptions) -> Holder:
         version = versions.of_worker(deployment)
         return Holder(check_length("identity", identity), self.ids.nonce(), version)
-
-    @contextmanager
-    def releasing(
-        self, namespace: Namespace, workflow_id: str, holder: Holder | None
-    ) -> Iterator[None]:
-        try:
-            yield
-        except (asyncio.CancelledError, Unavailable):
-            if holder:
-                self.release(namespace, workflow_id, holder)
-            raise
 
     def release(self, namespace: Namespace, workflow_id: str, holder: Holder) -> None:
         """Take back what a call may have leased, now that its reply will never be sent."""
@@ -150,17 +176,55 @@ class Node:
     def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
         self.matching.offer(workflow, tasks)
 
+    def workflow_committed(self, workflow: Workflow, version: int, ready: list[AnyTask]) -> None:
+        self.wakeups.tell_commit(workflow, version, ready)
+
     def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None:
         self.courier.send(namespace, sender, mail)
 
     def deadline_committed(self, due_at: Instant) -> None:
         self.deadlines.alarm.expect(due_at)
+        self.wakeups.tell_deadline(due_at)
+
+    def lease_misled(self) -> None:
+        self.matching.doubt_all()
 
     def lost_track(self) -> None:
         self._astray.set()
 
+    # Following other processes
+
+    def _hear(self, news: News) -> None:
+        # First the workflows, so that no offer is checked against stale state.
+        for namespace_id, workflow_id, version in news.changed:
+            self.writer.hear_of((namespace_id, workflow_id), version)
+        for departure in news.departures:
+            self.background.spawn(self._follow_departure(departure))
+        self.matching.hear_of(news.offers, news.queues)
+        if news.due_at:
+            self.deadlines.alarm.expect(news.due_at + DEADLINE_HEAD_START)
+        if news.schedule_due_at:
+            self.scheduler.alarm.expect(news.schedule_due_at)
+        if news.settings:
+            self._settings_changed.set()
+        if news.untold:
+            self.lost_track()
+
+    async def _follow_departure(self, departure: Departure) -> None:
+        with suppress(Unavailable):  # The sweep comes back to it.
+            await self.departures.follow(departure)
+
+    async def _follow_settings_once(self) -> None:
+        await self._settings_changed.wait()
+        self._settings_changed.clear()
+        self.attribute_types.clear()
+        await self.namespaces.refresh()
+        await self.catalog.refresh()
+
     async def _follow_others_once(self) -> None:
         await self.database.others_wrote()
+        if self.wakeups.are_working:
+            await asyncio.sleep(REST_S)
         self.lost_track()
 
     async def _catch_up_once(self) -> None:
@@ -177,8 +241,10 @@ class Node:
         self.matching.forget_idle()
         self.attribute_types.clear()  # Another process may have removed one.
         self.lost_track()
+        self.batches.alarm.expect()  # The process that began one may have died.
         await self.check()
         await self.namespaces.refresh()
         await self.catalog.refresh()
         await self.matching.budgets.forget_idle()
         await self.roster.sweep()
+        await self.departures.sweep()

@@ -1,7 +1,8 @@
 """Reports on activities. Each comes in two forms: with a task token, or with the activity's ID."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import cache
+from typing import TypeVar, cast
 
 from google.protobuf.message import Message
 from temporalio.api.workflowservice import v1 as api
@@ -30,10 +31,10 @@ ById = (
 
 @serves
 async def record_heartbeat(node: Node, request: Heartbeat, caller: Caller) -> Message:
-    stop = await _report(
+    notices = await _report(
         node, request, lambda w, a: activities.heartbeat(w, a, request.details, request.identity)
     )
-    return _reply_to(request, cancel_requested=stop)
+    return _reply_to(request, **notices._asdict())
 
 
 @serves
@@ -88,5 +89,9 @@ async def _report(
 
 
 def _reply_to(request: Message, **values: bool) -> Message:
-    reply: Message = getattr(api, type(request).__name__.replace("Request", "Response"))(**values)
-    return reply
+    return _reply_type(type(request).__name__)(**values)
+
+
+@cache
+def _reply_type(request_name: str) -> Callable[..., Message]:
+    return cast(type, getattr(api, request_name.replace("Request", "Response")))

@@ -11,7 +11,7 @@ from perdure.core import descriptions, endings, fields, history, leases, signals
 from perdure.core.workflow import WAIT, Workflow
 from perdure.engine import deployments, histories
 from perdure.engine.calls.registry import serves, workflow_id_of
-from perdure.engine.node import Caller, Node
+from perdure.engine.node import UNSENT, Caller, Node
 
 CLOSING = "workflow operation can not be applied because workflow is closing"
 
@@ -36,8 +36,12 @@ async def start_workflow_execution(
         return reply
 
     likely_new = request.workflow_id_conflict_policy <= enums.WORKFLOW_ID_CONFLICT_POLICY_FAIL
-    with node.releasing(namespace, workflow_id, holder):
+    try:
         return await node.writer.run(namespace, workflow_id, start, likely_new=likely_new)
+    except UNSENT:
+        if holder:
+            node.release(namespace, workflow_id, holder)
+        raise
 
 
 @serves

@@ -2,12 +2,14 @@
 
 import asyncio
 
+from google.protobuf.message import Message
+from msgspec import Struct
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
 from perdure.api.errors import Unimplemented
-from perdure.core import fields, queue_settings
-from perdure.core.leases import TaskReply
+from perdure.core import fields, queue_settings, versions
+from perdure.core.leases import Holder
 from perdure.core.records import Queue, QueueKind
 from perdure.engine import deployments, histories
 from perdure.engine.calls import heartbeats
@@ -15,6 +17,7 @@ from perdure.engine.calls.registry import serves
 from perdure.engine.matching import Poller
 from perdure.engine.node import Caller, Node
 from perdure.engine.roster import Sighting
+from perdure.store.departures import Departure
 from perdure.store.roster import Presence
 
 Poll = (
@@ -22,38 +25,28 @@ Poll = (
     | api.PollActivityTaskQueueRequest
     | api.PollNexusTaskQueueRequest
 )
+NO_TASK: dict[QueueKind, type[Message]] = {
+    QueueKind.WORKFLOW: api.PollWorkflowTaskQueueResponse,
+    QueueKind.STICKY: api.PollWorkflowTaskQueueResponse,
+    QueueKind.ACTIVITY: api.PollActivityTaskQueueResponse,
+    # No Nexus endpoint can exist, so no task comes. Refusing would stop a worker's other work too.
+    QueueKind.NEXUS: api.PollNexusTaskQueueResponse,
+}
 LAST_TASKS_S = 0.1
 
 
-@serves
-async def poll_workflow_task_queue(
-    node: Node, request: api.PollWorkflowTaskQueueRequest, caller: Caller
-) -> TaskReply:
-    sticky = request.task_queue.kind == enums.TASK_QUEUE_KIND_STICKY
-    task = await _poll(node, request, caller, QueueKind.STICKY if sticky else QueueKind.WORKFLOW)
-    return task or api.PollWorkflowTaskQueueResponse()
+class Ask(Struct, frozen=True, gc=False):
+    """A poll's request, checked."""
 
-
-@serves
-async def poll_activity_task_queue(
-    node: Node, request: api.PollActivityTaskQueueRequest, caller: Caller
-) -> TaskReply:
-    rate = None
-    if request.task_queue_metadata.HasField("max_tasks_per_second"):
-        asked = request.task_queue_metadata.max_tasks_per_second.value
-        if not asked >= queue_settings.UNLIMITED_RATE:
-            rate = queue_settings.check_rate("max_tasks_per_second", asked)
-    task = await _poll(node, request, caller, QueueKind.ACTIVITY, rate)
-    return task or api.PollActivityTaskQueueResponse()
-
-
-@serves
-async def poll_nexus_task_queue(
-    node: Node, request: api.PollNexusTaskQueueRequest, caller: Caller
-) -> api.PollNexusTaskQueueResponse:
-    """No endpoint can exist, so no task comes. Refusing would stop the worker's other work too."""
-    await _poll(node, request, caller, QueueKind.NEXUS)
-    return api.PollNexusTaskQueueResponse()
+    namespace: str
+    kind: QueueKind
+    queue: str
+    identity: str
+    worker: str
+    version: str
+    deployment_name: str
+    build_id: str
+    rate: float | None
 
 
 @serves
@@ -63,28 +56,25 @@ async def shutdown_worker(
     namespace = await node.namespaces.named(request.namespace)
     sticky_queue = fields.check_id("sticky_task_queue", request.sticky_task_queue, required=False)
     worker = fields.check_id("worker_instance_key", request.worker_instance_key, required=False)
-    await node.matching.stop_worker(namespace, worker, sticky_queue)
-    if worker:
-        await node.roster.dismiss(namespace.id, worker)
+    await node.departures.announce(Departure(namespace.id, worker, sticky_queue))
     if request.HasField("worker_heartbeat"):
         await heartbeats.record(node, namespace, [request.worker_heartbeat])
     return api.ShutdownWorkerResponse()
 
 
-async def _poll(
-    node: Node, request: Poll, caller: Caller, kind: QueueKind, rate: float | None = None
-) -> TaskReply | None:
-    namespace = await node.namespaces.named(request.namespace)
-    queue = Queue(namespace.id, kind, fields.check_id("task_queue", request.task_queue.name))
-    if request.worker_version_capabilities.use_versioning:
-        raise Unimplemented("Perdure does not support build ID sets or rules; use a deployment")
-    holder = node.holder(request.identity, request.deployment_options)
-    poller = Poller(namespace, queue, holder, request.worker_instance_key, caller.in_process)
+@serves
+async def poll(node: Node, request: Poll, caller: Caller) -> Message:
+    ask = _read(request.SerializeToString(), type(request))
+    kind, rate = ask.kind, ask.rate
+    namespace = await node.namespaces.named(ask.namespace)
+    queue = Queue(namespace.id, kind, ask.queue)
+    holder = Holder(ask.identity, node.ids.nonce(), ask.version)
+    poller = Poller(namespace, queue, holder, ask.worker, caller.in_process)
     sighting = None
     if kind is not QueueKind.STICKY:
         if holder.version and holder.version not in node.catalog.routing.route(queue).members:
             await deployments.register(node, namespace, queue, holder.version)
-        sighting = _sight(node, request, poller)
+        sighting = _sight(node, ask, poller)
     if sighting:
         if rate is not None or sighting.presence.rate is not None:
             await node.roster.ask_rate(queue, sighting.presence, rate)
@@ -107,13 +97,44 @@ async def _poll(
         if grant:
             node.release(namespace, poller.workflow_id, holder)
         await asyncio.sleep(LAST_TASKS_S)
-        return None
-    if grant and sighting:
+        grant = None
+    if grant is None:
+        return NO_TASK[kind]()
+    if sighting:
         sighting.count_task(poller.ready_at)
-    return grant and grant.task
+    return grant.task
 
 
-def _sight(node: Node, request: Poll, poller: Poller) -> Sighting | None:
+@fields.remembered
+def _read(data: bytes, request_type: type[Poll]) -> Ask:
+    request = request_type.FromString(data)
+    kind, rate = QueueKind.NEXUS, None
+    if isinstance(request, api.PollWorkflowTaskQueueRequest):
+        sticky = request.task_queue.kind == enums.TASK_QUEUE_KIND_STICKY
+        kind = QueueKind.STICKY if sticky else QueueKind.WORKFLOW
+    elif isinstance(request, api.PollActivityTaskQueueRequest):
+        kind, metadata = QueueKind.ACTIVITY, request.task_queue_metadata
+        asked = metadata.max_tasks_per_second.value
+        if metadata.HasField("max_tasks_per_second") and not asked >= queue_settings.UNLIMITED_RATE:
+            rate = queue_settings.check_rate("max_tasks_per_second", asked)
+    if request.worker_version_capabilities.use_versioning:
+        raise Unimplemented("Perdure does not support build ID sets or rules; use a deployment")
+    options = request.deployment_options
+    build_id = options.build_id or request.worker_version_capabilities.build_id
+    return Ask(
+        request.namespace,
+        kind,
+        fields.check_id("task_queue", request.task_queue.name),
+        fields.check_length("identity", request.identity),
+        fields.check_id("worker_instance_key", request.worker_instance_key, required=False),
+        versions.of_worker(options),
+        fields.check_length("deployment_name", options.deployment_name),
+        fields.check_length("build_id", build_id or getattr(request, "binary_checksum", "")),
+        rate,
+    )
+
+
+def _sight(node: Node, ask: Ask, poller: Poller) -> Sighting | None:
     """The worker's entry in the roster. None if it has said that it is stopping."""
     queue, holder = poller.queue, poller.holder
     key = (queue, holder.identity, poller.worker, holder.version)
@@ -121,18 +142,16 @@ def _sight(node: Node, request: Poll, poller: Poller) -> Sighting | None:
         return sighting
     if node.matching.has_stopped(poller.namespace, poller.worker):
         return None
-    options = request.deployment_options
-    build_id = options.build_id or request.worker_version_capabilities.build_id
     presence = Presence(
         node.ids.nonce(),
         queue.namespace_id,
         queue.name,
         queue.kind,
         holder.identity,
-        fields.check_id("worker_instance_key", poller.worker, required=False),
+        poller.worker,
         holder.version,
-        fields.check_length("deployment_name", options.deployment_name),
-        fields.check_length("build_id", build_id or getattr(request, "binary_checksum", "")),
+        ask.deployment_name,
+        ask.build_id,
         node.clock.now(),
     )
     return node.roster.welcome(key, presence)

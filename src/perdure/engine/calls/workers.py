@@ -9,7 +9,7 @@ from perdure.core import completions, fields, workflow_tasks
 from perdure.core.workflow import Workflow
 from perdure.engine import histories
 from perdure.engine.calls.registry import open_token, serves, workflow_id_of
-from perdure.engine.node import Caller, Node
+from perdure.engine.node import UNSENT, Caller, Node
 
 
 @serves
@@ -24,7 +24,7 @@ async def respond_workflow_task_completed(
         request.ClearField("sticky_attributes")
         request.return_new_workflow_task = request.force_create_new_workflow_task
     rule = partial(completions.complete, token=token, request=request, holder=holder)
-    with node.releasing(namespace, token.workflow_id, holder):
+    try:
         outcome = await node.writer.run(namespace, token.workflow_id, rule)
         if isinstance(outcome, InvalidArgument):
             raise outcome
@@ -32,6 +32,9 @@ async def respond_workflow_task_completed(
         for grant in grants:
             if grant.missing:
                 await histories.complete_grant(node.database, grant)
+    except UNSENT:
+        node.release(namespace, token.workflow_id, holder)
+        raise
     return reply
 
 
