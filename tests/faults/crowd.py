@@ -11,7 +11,7 @@ async def in_parallel(call, items):
 
     async def in_turn(item):
         async with slots:
-            return await asyncio.wait_for(call(item), 120)
+            return await call(item)
 
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(in_turn(item)) for item in items]
