@@ -8,9 +8,16 @@ from types import ModuleType
 
 from bench import processes, report, versions
 from bench.plan import Plan, progress
-from bench.suites import calls, embedded, scale, search, server
+from bench.suites import calls, cluster, embedded, scale, search, server
 
-SUITES = {"server": server, "calls": calls, "scale": scale, "search": search, "embedded": embedded}
+SUITES = {
+    "server": server,
+    "calls": calls,
+    "scale": scale,
+    "search": search,
+    "embedded": embedded,
+    "cluster": cluster,
+}
 
 
 def main() -> None:

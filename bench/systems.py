@@ -37,10 +37,13 @@ class Target:
     database_pid: int | None = None
     ready_s: float | None = None
     admin_address: str | None = None
+    # In a cluster: each node's own address, and the processes besides the first node.
+    node_addresses: tuple[str, ...] = ()
+    other_pids: tuple[int, ...] = ()
 
     @property
     def pids(self) -> tuple[int, ...]:
-        return tuple(pid for pid in (self.server_pid, self.database_pid) if pid)
+        return tuple(pid for pid in (self.server_pid, self.database_pid, *self.other_pids) if pid)
 
 
 Start = Callable[[], AbstractContextManager[Target]]
@@ -71,9 +74,9 @@ def postgres() -> Iterator[Target]:
 
 
 @contextmanager
-def perdure_on(database: Target) -> Iterator[Target]:
+def perdure_on(database: Target, *options: str) -> Iterator[Target]:
     started_s = time.perf_counter()
-    with Server(database.address) as server:
+    with Server(database.address, *options) as server:
         ready_s = time.perf_counter() - started_s
         announce("server", server.process.pid)
         yield replace(

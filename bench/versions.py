@@ -15,7 +15,7 @@ def of(names: Collection[str]) -> str:
         return any(word in name for name in names)
 
     found = [f"SQLite {apsw.sqlitelibversion()}", f"`temporalio` {version('temporalio')}"]
-    if used("postgres"):
+    if used("postgres") or used("node"):
         found.append(
             f"PostgreSQL {systems.cluster().execute('SHOW server_version')[0][0].split()[0]}"
         )

@@ -21,6 +21,7 @@ class Code(IntEnum):
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
+    UNAUTHENTICATED = 16
 
 
 class PerdureError(Exception):
@@ -71,6 +72,12 @@ class PermissionDenied(ServiceError):
     code = Code.PERMISSION_DENIED
 
 
+class Unauthenticated(PermissionDenied):
+    """The token is missing, unknown or revoked."""
+
+    code = Code.UNAUTHENTICATED
+
+
 class ResourceExhausted(ServiceError):
     """A limit is reached for now. The call is safe to retry."""
 
@@ -93,3 +100,9 @@ class Unavailable(ServiceError):
     """The database or the engine did not answer. A write may or may not have committed."""
 
     code = Code.UNAVAILABLE
+
+
+class RoleUnavailable(Unavailable):
+    """This node lacks the role that the call needs. Nothing changed."""
+
+    reason = "topology_role_unavailable"

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
@@ -11,6 +12,7 @@ from perdure.core import limits
 
 if TYPE_CHECKING:
     from perdure.engine import Settings
+    from perdure.server import Exposure
 
 log = logging.getLogger("perdure.server")
 
@@ -20,6 +22,13 @@ def serve(
     db: str = "perdure.db",
     host: str = "127.0.0.1",
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 7233,
+    role: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    shape: str | None = None,
+    redis: str | None = None,
+    allowed_host: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+    tls_client_ca: Path | None = None,
     suggest_continue_as_new_events: Annotated[
         int, Parameter(validator=validators.Number(gt=0))
     ] = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS,
@@ -33,9 +42,24 @@ def serve(
     db
         A SQLite file, created if it is missing, or a postgresql:// URL.
     host
-        The loopback address to listen on.
+        The address to listen on. Beyond loopback, first run `perdure token create`.
     port
         The port to listen on; 0 picks a free one.
+    role
+        A role or a process class, such as server_http_node or scheduler_node. May be repeated.
+        By default the node serves everything, and offers to be the scheduler.
+    shape
+        standalone_server or split_control_execution, where the roles fit both.
+    redis
+        A redis:// URL through which nodes wake each other. By default they use PostgreSQL.
+    allowed_host
+        Answer HTTP under this public name and no other. May be repeated.
+    tls_cert
+        A PEM file with the server's certificate chain. The port then speaks only TLS.
+    tls_key
+        A PEM file with that certificate's private key.
+    tls_client_ca
+        A PEM file of authorities. Callers must show a certificate that one of them signed.
     suggest_continue_as_new_events
         Advise workflows to continue as new from this many history events on.
     log_level
@@ -45,28 +69,36 @@ def serve(
     """
     import uvloop
 
+    from perdure.core.topology import Topology
     from perdure.engine import Settings
+    from perdure.server import Exposure
 
     logs.configure(log_level, log_format)
-    uvloop.run(_serve(db, host, port, Settings(suggest_continue_as_new_events)))
+    exposure = Exposure(allowed_host, tls_cert, tls_key, tls_client_ca)
+    settings = Settings(suggest_continue_as_new_events, Topology.of_server(role, shape), redis)
+    uvloop.run(_serve(db, host, port, exposure, settings))
 
 
-async def _serve(db: str, host: str, port: int, settings: "Settings") -> None:
+async def _serve(db: str, host: str, port: int, exposure: "Exposure", settings: "Settings") -> None:
     import asyncio
     import gc
 
     from perdure.engine import Engine
-    from perdure.server import check_host, listen
+    from perdure.server import listen
+    from perdure.store import is_missing_file
 
-    check_host(host)  # Before the database is created.
+    if is_missing_file(db):  # Refuse before it is created.
+        exposure.refuse_if_public(host, db)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     engine = await Engine.open(db, settings)
     try:
-        async with listen(engine, host, port) as address:
+        async with listen(engine, host, port, exposure) as address:
             gc.freeze()  # Modules never become garbage, so collections need not walk them.
             log.info("listening", extra={"address": address, "database": engine.node.database.name})
+            if exposure.public_name(host) is not None and not exposure.tls_cert:
+                log.warning("no_tls", extra={"risk": "tokens and payloads arrive unencrypted"})
             await stop.wait()
             log.info("stopping")
     finally:

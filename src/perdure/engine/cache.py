@@ -9,6 +9,7 @@ from typing import Any
 from perdure.core.limits import MIB
 from perdure.core.records import Namespace
 from perdure.core.workflow import NotLoaded, Workflow
+from perdure.store.duties import Fence
 from perdure.store.workflows import ABSENT, Key, Sizes
 
 IDLE_WORKFLOWS = 1024
@@ -26,6 +27,8 @@ class Operation:
     early: Callable[[Any], bool] | None = None
     # Whether to stay when the rule says `WAIT`, rather than reply with that.
     patient: bool = False
+    # What it changes commits only while this holds.
+    fence: Fence | None = None
     result: Any = None
     error: Exception | None = None
 
@@ -53,10 +56,12 @@ class Slot:
     # How many alarms the writer had heard when this version was last confirmed.
     confirmed_in: int = -1
     idle_bytes: int = 0
+    # That of any decided operation.
+    fence: Fence | None = None
 
     def forget_state(self) -> None:
         """Drop the workflow. What was decided on it and is not committing is decided again."""
-        self.workflow, self.needs = None, None
+        self.workflow, self.needs, self.fence = None, None, None
         self.losses += 1
         self.confirmed_in = -1
         self.undecided.extendleft(reversed([*self.decided, *self.parked]))
@@ -75,6 +80,11 @@ class Cache:
             slot = self.busy[key] = self._idle.pop(key) if key in self._idle else Slot(key)
             self._idle_bytes -= slot.idle_bytes
         return slot
+
+    def drop_idle(self, key: Key, unless_version: int) -> None:
+        slot = self._idle.get(key)
+        if slot and slot.version != unless_version:
+            self._idle_bytes -= self._idle.pop(key).idle_bytes
 
     def put_back(self, slot: Slot) -> None:
         """Let the slot be evicted, if nothing uses it."""

@@ -13,7 +13,7 @@ from perdure.core.queue_settings import limits_of
 from perdure.core.records import Queue
 from perdure.core.routing import Deployment, QueueSettings, Routing
 from perdure.store import catalog as store
-from perdure.store.database import Database, Plan
+from perdure.store.database import Database, Plan, T
 
 Changed = TypeVar("Changed", bound=Deployment | None)
 
@@ -27,6 +27,8 @@ class Catalog:
         self.deployments: dict[tuple[int, str], Deployment] = {}
         self.settings: dict[Queue, QueueSettings] = {}
         self.on_change: list[Callable[[], None]] = []
+        # Only for the changes that this process makes.
+        self.on_write: list[Callable[[], None]] = []
         self.registering = asyncio.Lock()
 
     async def refresh(self) -> None:
@@ -54,9 +56,7 @@ class Catalog:
             yield from store.save_deployment(namespace_id, name, after)
             return before, after
 
-        outcome = await self._database.write(plan())
-        await self.refresh()
-        return outcome
+        return await self._write(plan())
 
     async def change_settings(
         self, queue: Queue, rule: Callable[[QueueSettings], QueueSettings]
@@ -67,6 +67,11 @@ class Catalog:
             yield from store.save_settings(queue, changed)
             return changed
 
-        changed = await self._database.write(plan())
+        return await self._write(plan())
+
+    async def _write(self, plan: Plan[T]) -> T:
+        outcome = await self._database.write(plan)
+        for callback in self.on_write:
+            callback()
         await self.refresh()
-        return changed
+        return outcome

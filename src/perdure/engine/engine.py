@@ -4,23 +4,28 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable
+from functools import partial
 from typing import Self, cast
 
 from google.protobuf.message import Message
 
 from perdure.api.errors import AlreadyExists, PerdureError, Unavailable, UnusableDatabase
 from perdure.api.service import Reply
+from perdure.core.audit import TARGETS, method_of
 from perdure.core.records import Namespace
 from perdure.core.time import Instant
-from perdure.engine import calls
+from perdure.engine import audit, calls
+from perdure.engine.calls.roles import roles_for
 from perdure.engine.clock import Clock
 from perdure.engine.namespaces import DEFAULT
 from perdure.engine.node import Caller, Node, Settings
 from perdure.store import open_database, schedules
+from perdure.store.channels import channels_for
 from perdure.store.work import next_deadline
 
 CHECK_S = 2
 DRAIN_S = 5
+AUDITED = frozenset(kind for kind in calls.HANDLERS if method_of(kind) in TARGETS)
 
 
 class Engine:
@@ -30,6 +35,7 @@ class Engine:
         self.node = node
         self._process = os.getpid()
         self._closed = False
+        self._not_served = {k for k in calls.HANDLERS if not node.topology.has(*roles_for(k))}
 
     @classmethod
     async def open(
@@ -39,8 +45,10 @@ class Engine:
         clock: Clock | None = None,
     ) -> Self:
         """Open a SQLite path, ":memory:" or a PostgreSQL URL, creating the tables if need be."""
+        settings = settings or Settings()
+        channels = channels_for(db, settings.redis_url)
         database = await open_database(db)
-        node = Node(database, settings or Settings(), clock or Clock())
+        node = Node(database, channels, settings, clock or Clock())
         try:
             await node.check()
             await node.catalog.refresh()
@@ -48,12 +56,13 @@ class Engine:
                 await node.namespaces.register(
                     Namespace(0, DEFAULT, node.ids.uuid(node.clock.now()))
                 )
+            first_namespace = await node.namespaces.by_id(1)
         except BaseException as error:
             await database.close()
             if isinstance(error, Unavailable):
                 raise UnusableDatabase(f"cannot use {database.name}: {error}") from None
             raise
-        node.start()
+        node.start(first_namespace.uuid)
         return cls(node)
 
     async def call(
@@ -67,7 +76,14 @@ class Engine:
         """Like `call`, for a front that serves others."""
         if self._closed:
             raise Unavailable("the engine has stopped")
-        return calls.handler_of(type(request))(self.node, request, caller)
+        handler = calls.handler_of(type(request))
+        if type(request) in self._not_served:
+            self.node.topology.require(*roles_for(type(request)))
+        if type(request) in AUDITED:
+            actor = audit.local_actor() if caller.in_process else audit.actor_of(caller.credential)
+            act = partial(handler, self.node, request, caller)
+            return self.node.audit.perform(request, actor, act)
+        return handler(self.node, request, caller)
 
     async def check(self) -> None:
         """Raise `Unavailable` unless the engine can take work now."""
@@ -99,8 +115,10 @@ class Engine:
         self.end_polls()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._settle(), DRAIN_S)
+        await self.node.wakeups.leave()
         await self.node.background.stop()
         self.node.writer.abandon()
+        await self.node.duty.resign()
         await self.node.database.close()
 
     async def _settle(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -105,11 +106,12 @@ class Node:
         )
         self.deadlines = Deadlines(database, self.writer, self.namespaces, clock)
         self.scheduler = Scheduler(
-            database, self.writer, self.namespaces, clock, self.ids, self.background
+            database, self.writer, self.namespaces, self.duty, clock, self.ids, self.background
         )
+        self.scheduler.on_deadline.append(self.wakeups.tell_schedule)
         self.courier = Courier(database, self.writer, self.scheduler, self.background)
         self.batches = Batches(database, self.writer, self.namespaces, clock, self.ids)
-        self.retention = Retention(database, self.writer, self.namespaces, clock)
+        self.retention = Retention(database, self.writer, self.namespaces, self.duty, clock)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
@@ -120,6 +122,9 @@ class Node:
         self.catalog.on_write.append(self.wakeups.tell_settings)
         self.namespaces.on_change.append(self.wakeups.tell_settings)
         self.background.repeat(self._follow_settings_once)
+        if self.duty.offered:
+            # On SQLite each renewal would rouse every other process, so it waits for work.
+            self.background.repeat(partial(self.duty.keep_once, renew=self.wakeups.has_channels))
         self.clock.on_jump += self.deadlines.alarm.expect, self.scheduler.alarm.expect
         self.clock.on_jump.append(self.batches.alarm.expect)
         self.writer.start(self.background)

@@ -17,7 +17,8 @@ from perdure.core.time import Instant
 from perdure.engine.background import Background
 from perdure.engine.ids import Ids
 from perdure.store import schedules as store
-from perdure.store.database import Database
+from perdure.store.database import Database, Plan
+from perdure.store.duties import Fence
 from perdure.store.schedules import Key, Stored
 
 # Returns the schedule as it should be. None, on either side, is one that does not exist.
@@ -29,6 +30,7 @@ BATCH_SCHEDULES = 128
 class Request(NamedTuple):
     edit: Edit
     reply: asyncio.Future[Schedule | None]
+    fence: Fence | None
 
 
 class Decision(NamedTuple):
@@ -43,21 +45,24 @@ class ScheduleWriter:
         database: Database,
         ids: Ids,
         background: Background,
-        deadline_committed: Callable[[Instant], None],
+        deadline_seen: Callable[[Instant, bool], None],
     ) -> None:
         self._database = database
         self._ids = ids
         self._background = background
-        self._deadline_committed = deadline_committed
+        self._deadline_seen = deadline_seen
         self._waiting: dict[Key, list[Request]] = {}
         self.is_settled = True
 
     async def read(self, key: Key) -> Schedule | None:
         return (await self._database.read(store.load([key])))[key].decode()
 
-    def write(self, key: Key, edit: Edit) -> asyncio.Future[Schedule | None]:
+    def write(
+        self, key: Key, edit: Edit, fence: Fence | None = None
+    ) -> asyncio.Future[Schedule | None]:
         """Return the schedule as committed, with any other edits of the same batch."""
-        request = Request(edit, asyncio.get_running_loop().create_future())
+        reply = asyncio.get_running_loop().create_future()
+        request = Request(fence.around(edit) if fence else edit, reply, fence)
         self._waiting.setdefault(key, []).append(request)
         if self.is_settled:
             self.is_settled = False
@@ -90,7 +95,8 @@ class ScheduleWriter:
             except Exception as error:  # Our own fault. It need not fail the other schedules.
                 _fail(requests, error)
         rows = {key: made.row for key, made in decisions.items() if made.row != found[key]}
-        saved = await self._database.write(store.save(rows, self._ids.nonce())) if rows else set()
+        fences = {r.fence for key in rows for r in batch[key] if r not in decisions[key].refusals}
+        saved = await self._database.write(_save(rows, self._ids.nonce(), fences)) if rows else ()
         for key, (schedule, row, refusals) in decisions.items():
             if key in rows and key not in saved:
                 self._waiting[key] = batch[key] + self._waiting.get(key, [])
@@ -101,7 +107,14 @@ class ScheduleWriter:
                 if not request.reply.done():
                     request.reply.set_result(schedule)
             if row.due_at:
-                self._deadline_committed(row.due_at)
+                self._deadline_seen(row.due_at, key in rows)
+
+
+def _save(rows: dict[Key, Stored], version: int, fences: set[Fence | None]) -> Plan[set[Key]]:
+    for fence in fences:
+        if fence and not (yield from fence.holds()):
+            return set()  # All are edited again, and then its edits are refused.
+    return (yield from store.save(rows, version))
 
 
 def _decide(row: Stored, requests: list[Request]) -> Decision:

@@ -27,6 +27,7 @@ from perdure.engine.ids import Ids
 from perdure.store import attributes
 from perdure.store import workflows as store
 from perdure.store.database import Database, Plan, Runner
+from perdure.store.duties import Fence
 from perdure.store.workflows import ABSENT, Key, Write
 
 log = logging.getLogger("perdure.engine")
@@ -45,9 +46,16 @@ class Listener(Protocol):
     def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
         """Called after the decision, so that a lease can join its commit, and again after it."""
 
+    def workflow_committed(
+        self, workflow: Workflow, version: int, ready: list[AnyTask]
+    ) -> None: ...
+
     def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None: ...
 
     def deadline_committed(self, due_at: Instant) -> None: ...
+
+    def lease_misled(self) -> None:
+        """A poller has had its answer from stale state, so a task may have lost its hint."""
 
     def lost_track(self) -> None:
         """The database may hold work of which this process was not told."""
@@ -59,6 +67,7 @@ class Sealed(NamedTuple):
     write: Write | None
     ready: list[AnyTask]
     mail: Mail
+    fence: Fence | None
 
 
 class Writer:
@@ -105,6 +114,21 @@ class Writer:
         self.submit(workflow_id, operation, likely_new=likely_new)
         return operation.reply
 
+    def run_fenced(
+        self,
+        fence: Fence,
+        namespace: Namespace,
+        workflow_id: str,
+        rule: Callable[[Workflow], T],
+        *,
+        likely_new: bool = False,
+    ) -> asyncio.Future[T]:
+        """Like `run`, but `Unavailable` if scheduler duty has moved by the time of the commit."""
+        operation = Operation(namespace, fence.around(rule), self._loop.create_future())
+        operation.fence = fence
+        self.submit(workflow_id, operation, likely_new=likely_new)
+        return operation.reply
+
     def run_unwatched(
         self, namespace: Namespace, workflow_id: str, rule: Callable[[Workflow], object]
     ) -> None:
@@ -147,6 +171,22 @@ class Writer:
         for slot in self._cache.busy.values():
             if slot.parked:
                 self._want_commit(slot)
+
+    def hear_of(self, key: Key, version: int) -> None:
+        """Another process has committed this version. Reloading costs less than losing a commit."""
+        slot = self._cache.busy.get(key)
+        if slot is None:
+            self._cache.drop_idle(key, version)
+        elif slot.workflow is None:  # A load under way may have begun too early.
+            slot.confirmed_in = -1
+        elif slot.version == version:
+            return
+        elif slot.decided or slot.committing is not None or slot.undecided:
+            slot.confirmed_in = -1
+            self._want_commit(slot)
+        else:
+            slot.forget_state()
+            self._decide(slot)
 
     def end_waits(self) -> None:
         self._waits_ended = True
@@ -225,6 +265,8 @@ class Writer:
             slot.parked[operation] = None
             return
         slot.decided.append(operation)
+        if operation.fence and not operation.error:
+            slot.fence = operation.fence
         if operation.early and not operation.error and operation.early(operation.result):
             _answer(operation)
         if workflow.step_changed and slot.parked:
@@ -245,6 +287,9 @@ class Writer:
             for slot in slots
             if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
         ]
+        for slot, workflow, _, _ in asked:
+            if workflow is None:  # What is about to be read needs no confirming for a wait.
+                slot.confirmed_in = self._alarms
         try:
             plan = _load_plan([(slot.key, needs) for slot, _, needs, _ in asked])
             workflows, runs, receipts, types = await run(plan)
@@ -316,7 +361,8 @@ class Writer:
                 self._fail(slot, _refusal(error, "write_failed"))
                 continue
             mail = letters.addressed_to(workflow, changes.mail) if changes.mail else {}
-            batch.append(Sealed(slot, workflow, write, changes.ready, mail))
+            batch.append(Sealed(slot, workflow, write, changes.ready, mail, slot.fence))
+            slot.fence = None
         return batch
 
     async def _commit(self, batch: list[Sealed]) -> None:
@@ -355,13 +401,14 @@ class Writer:
 
     def _conclude(self, batch: list[Sealed], current: set[Key], version: int) -> None:
         earliest_due = 0
-        for slot, workflow, write, ready, mail in batch:
+        for slot, workflow, write, ready, mail, _ in batch:
             operations, slot.committing = slot.committing or [], None
             if slot.key not in current:
                 slot.conflicts += 1
                 slot.forget_state()
                 slot.undecided.extendleft(reversed(operations))
-                self._listener.lost_track()
+                if any(each.early and each.reply.done() for each in slot.undecided):
+                    self._listener.lease_misled()
                 self._decide(slot)
                 continue
             slot.conflicts = 0
@@ -370,6 +417,7 @@ class Writer:
             if write:
                 slot.version = version
                 earliest_due = tightest(earliest_due, write.earliest_due)
+                self._listener.workflow_committed(workflow, version, ready)
             if ready:
                 self._listener.tasks_ready(workflow, ready)
             if mail:
@@ -431,6 +479,9 @@ def _load_plan(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, ..
 
 def _commit_plan(batch: list[Sealed], version: int) -> Plan[set[Key]]:
     """Save the writes and confirm the rest. Return the workflows that were up to date."""
+    for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
+        if not (yield from fence.holds()):
+            batch = [sealed for sealed in batch if sealed.fence is not fence]
     read = {sealed.slot.key: sealed.slot.version for sealed in batch if not sealed.write}
     saved = yield from store.save([sealed.write for sealed in batch if sealed.write], version)
     found = yield from store.versions(read)

@@ -5,8 +5,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from perdure.api.errors import Unavailable
+from perdure.api.errors import InvalidArgument, RoleUnavailable, Unavailable
+from perdure.core.topology import roles_in
 from perdure.engine import Engine
+from perdure.engine.identity import describe_node
 
 
 def routes(engine: Engine) -> Starlette:
@@ -15,10 +17,36 @@ def routes(engine: Engine) -> Starlette:
         return JSONResponse({"status": "serving"})
 
     async def ready(request: Request) -> JSONResponse:
+        for role in roles_in(request.query_params.getlist("role")):
+            engine.node.topology.require(role)
         try:
             await engine.check()
         except Unavailable as error:
-            return JSONResponse({"status": "not_ready", "reason": str(error)}, 503)
+            # The cause may name the database's host or user.
+            reason = str(error) if request.state.trusted else "the server's log has the cause"
+            return JSONResponse({"status": "not_ready", "reason": reason}, 503)
+        if problem := engine.node.wakeups.status.problem:
+            cause = problem if request.state.trusted else "the server's log has the cause"
+            reason = f"wake-ups are down, so work is found by polling: {cause}"
+            return JSONResponse({"status": "warning", "reason": reason})
         return JSONResponse({"status": "ready"})
 
-    return Starlette(routes=[Route("/api/health", health), Route("/api/ready", ready)])
+    async def cluster_info(request: Request) -> JSONResponse:
+        return JSONResponse(await describe_node(engine.node))
+
+    return Starlette(
+        routes=[
+            Route("/api/health", health),
+            Route("/api/ready", ready),
+            Route("/api/cluster/info", cluster_info),
+        ],
+        exception_handlers={RoleUnavailable: _wrong_node, InvalidArgument: _bad_request},
+    )
+
+
+def _wrong_node(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"reason": RoleUnavailable.reason, "message": str(error)}, 503)
+
+
+def _bad_request(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"reason": str(error)}, 400)

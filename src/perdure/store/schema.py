@@ -23,12 +23,17 @@ def inspect(name: str, list_tables: str) -> Plan[int]:
     if VERSION_TABLE not in tables:
         some = ", ".join(sorted(tables)[:3])
         raise UnusableDatabase(f"{name} is not a Perdure database: it holds other tables ({some})")
-    [(found,)] = yield from fetch(f"SELECT coalesce(max(version), 0) FROM {VERSION_TABLE}")
+    found = yield from applied()
     if found > (known := len(migrations())):
         raise UnusableDatabase(
             f"{name} was written by a newer release of Perdure: its schema is at version {found},"
             f" and this release knows up to {known}. Upgrade Perdure to open it."
         )
+    return found
+
+
+def applied() -> Plan[int]:
+    [(found,)] = yield from fetch(f"SELECT coalesce(max(version), 0) FROM {VERSION_TABLE}")
     return int(found)
 
 

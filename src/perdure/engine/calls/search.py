@@ -139,6 +139,7 @@ async def add_search_attributes(
                     f"Search attribute {name} already exists, with the type {held[name].name}."
                 )
     node.attribute_types.clear()
+    node.wakeups.tell_settings()
     return operator.AddSearchAttributesResponse()
 
 
@@ -157,6 +158,7 @@ async def remove_search_attributes(
             raise NotFound(f"Search attribute {literals.excerpt(name)} doesn't exist.")
     await node.database.write(registry.remove(namespace.id, set(request.search_attributes)))
     node.attribute_types.clear()
+    node.wakeups.tell_settings()
     return operator.RemoveSearchAttributesResponse()
 
 

@@ -1,0 +1,26 @@
+"""`perdure migrate`."""
+
+from typing import TYPE_CHECKING
+
+from perdure.cli.records import Db, Json, on_database, print_json
+
+if TYPE_CHECKING:
+    from perdure.store.database import Database
+
+
+def migrate(*, db: Db = "perdure.db", json: Json = False) -> None:
+    """Create the tables, or bring them up to date, without starting a node.
+
+    A node does this as it starts. Run it first to keep a long migration out of a rollout, or to
+    migrate as a database user with more rights than the nodes have.
+    """
+    from perdure.store import schema
+
+    async def work(database: "Database") -> tuple[str, int]:  # Opening it has done the work.
+        return database.name, await database.read(schema.applied())
+
+    name, version = on_database(db, work, create=True)
+    if json:
+        print_json({"database": name, "schema_version": version})
+    else:
+        print(f"{name} is up to date, with its schema at version {version}.")

@@ -1,0 +1,49 @@
+"""Ending a stopped worker's polls on every node, as a balancer may have sent them to any."""
+
+from perdure.engine.clock import Clock
+from perdure.engine.matching import Matching
+from perdure.engine.namespaces import Namespaces
+from perdure.engine.roster import Roster
+from perdure.engine.wakeups import Wakeups
+from perdure.store import departures as store
+from perdure.store.database import Database
+from perdure.store.departures import Departure
+
+
+class Departures:
+    def __init__(
+        self,
+        database: Database,
+        namespaces: Namespaces,
+        matching: Matching,
+        roster: Roster,
+        wakeups: Wakeups,
+        clock: Clock,
+    ) -> None:
+        self._database = database
+        self._namespaces = namespaces
+        self._matching = matching
+        self._roster = roster
+        self._wakeups = wakeups
+        self._clock = clock
+        self._followed: set[Departure] = set()
+
+    async def announce(self, departure: Departure) -> None:
+        # Before any commit: the worker drops a task that comes after its first empty reply.
+        self._wakeups.tell_departure(departure)
+        await self.follow(departure)
+        await self._database.write(store.record(departure, self._clock.now()))
+
+    async def follow(self, departure: Departure) -> None:
+        namespace = await self._namespaces.by_id(departure.namespace_id)
+        await self._matching.stop_worker(namespace, departure.worker, departure.sticky_queue)
+        if departure.worker:
+            await self._roster.dismiss(namespace.id, departure.worker)
+        self._followed.add(departure)
+
+    async def sweep(self) -> None:
+        recent = set(await self._database.read(store.recent(self._clock.now())))
+        self._followed &= recent
+        if self._roster.sightings:  # Or else no worker polls here.
+            for departure in recent - self._followed:
+                await self.follow(departure)

@@ -1,0 +1,99 @@
+"""Scheduler duty: any number of processes offer it, and one holds it.
+
+The holder keeps it until another takes it, which that may do once the lease has run out. Time
+decides only when the duty moves. What keeps an old holder from writing is the fence.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+
+from perdure.api.errors import Unavailable
+from perdure.core.time import SECOND
+from perdure.engine.clock import Clock
+from perdure.engine.ids import Ids
+from perdure.store import duties as store
+from perdure.store.database import Database
+from perdure.store.duties import VACANT, Fence, Lease
+
+log = logging.getLogger("perdure.engine")
+
+LEASE = 6 * SECOND
+RENEW_AFTER = 3 * SECOND // 2
+LOOK_S = 1.0
+RESIGN_S = 1.0
+
+
+class Duty:
+    def __init__(self, database: Database, clock: Clock, ids: Ids, *, offered: bool) -> None:
+        self._database = database
+        self._clock = clock
+        self._ids = ids
+        self.offered = offered
+        self._lease = VACANT
+        self._fence: Fence | None = None
+        self._asking = asyncio.Lock()
+        self._has_asked = False
+
+    async def hold(self) -> Fence | None:
+        """Take or renew the duty if that is due. None if it is another process's."""
+        if not self.offered:
+            return None
+        async with self._asking:
+            is_fresh = self._clock.now() < self._lease.expires_at - LEASE + RENEW_AFTER
+            if not (self._fence and not self._fence.is_broken and is_fresh):
+                await self._ask()
+            return self._fence
+
+    async def keep_once(self, *, renew: bool) -> None:
+        await self.hold()
+        await (asyncio.sleep(LOOK_S) if renew else asyncio.Event().wait())
+
+    async def holder(self) -> tuple[Lease, bool]:
+        """The lease as the database has it, and whether it is this process's."""
+        lease = await self._database.read(store.load())
+        return lease, self._is_ours(lease)
+
+    async def resign(self) -> None:
+        if self._fence:
+            with contextlib.suppress(Unavailable, TimeoutError):  # Then it runs out by itself.
+                async with asyncio.timeout(RESIGN_S):
+                    lease, is_ours = await self.holder()
+                    if is_ours:
+                        await self._database.write(store.replace(lease, VACANT))
+
+    async def _ask(self) -> None:
+        found = await self._database.read(store.load())
+        now, is_ours = self._clock.now(), self._is_ours(found)
+        if self._fence and not is_ours:
+            log.info("scheduler_duty_lost", extra={"host": found.host, "pid": found.pid})
+            self._fence.is_broken, self._fence = True, None
+        is_free = found.expires_at <= now or (not self._has_asked and _has_died(found))
+        self._has_asked = True
+        if not (is_ours or is_free):
+            return
+        term = found.term if is_ours else self._ids.nonce()
+        lease = Lease(term, now + LEASE, socket.gethostname(), os.getpid())
+        if await self._database.write(store.replace(found, lease)):
+            self._lease = lease
+            if not is_ours:
+                log.info("scheduler_duty_taken")
+                self._fence = Fence(term)
+
+    def _is_ours(self, lease: Lease) -> bool:
+        return self._fence is not None and lease.term == self._fence.term
+
+
+def _has_died(holder: Lease) -> bool:
+    """Spares a restarted process the wait. A wrong guess only moves the duty, which is safe."""
+    if holder.host != socket.gethostname():
+        return False
+    try:
+        os.kill(holder.pid, 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        return False
+    return holder.pid == os.getpid()  # A restarted container has the same one again.

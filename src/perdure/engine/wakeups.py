@@ -1,0 +1,128 @@
+"""Telling other processes what this one has committed, so that they need not look for it.
+
+A commit's news, of however many workflows, is one message. It goes out on the first channel on
+which each peer is heard, so nodes with Redis and embedded processes without it wake each other.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from perdure.core import leases
+from perdure.core.records import AnyTask, queue_of
+from perdure.core.time import Instant, tightest
+from perdure.core.versioning import pin_of
+from perdure.core.workflow import Workflow
+from perdure.engine import news
+from perdure.engine.background import Background
+from perdure.engine.links import Link
+from perdure.engine.news import Changed, News, Offer
+from perdure.store.channels import Channel
+from perdure.store.departures import Departure
+from perdure.store.queues import Ready
+
+OFFERS_PER_QUEUE = 32
+FAREWELL_S = 0.25
+
+
+class Status(NamedTuple):
+    # "redis", "notify", or "sqlite", whose processes see each other's commits in the file.
+    channel: str
+    # Why that channel does not work. Empty if it does.
+    problem: str
+    peers: int | None
+
+
+class Wakeups:
+    def __init__(self, channels: list[Channel], me: int, hear: Callable[[News], None]) -> None:
+        self._me = me
+        self._links = [Link(channel, me, hear) for channel in channels]
+        self.has_channels = bool(channels)
+        self._news: News | None = None
+        self._ready: list[tuple[Workflow, list[AnyTask]]] = []
+
+    @property
+    def are_working(self) -> bool:
+        return self.has_channels and self._links[0].is_up
+
+    @property
+    def status(self) -> Status:
+        if not self.has_channels:
+            return Status("sqlite", "", None)
+        peers = {peer for link in self._links for peer in link.peers}
+        return Status(self._links[0].kind, self._links[0].problem, len(peers))
+
+    def start(self, background: Background, topic: str) -> None:
+        for link in self._links:
+            background.repeat(partial(link.serve_once, topic))
+
+    async def leave(self) -> None:
+        """A short-lived process may not have heard of its peers yet, so it tells everyone."""
+        self._flush()
+        for link in self._links:
+            link.post(news.encode(News(self._me, untold=True, leaving=True)))
+        give_up_at = asyncio.get_running_loop().time() + FAREWELL_S
+        while not all(link.is_flushed for link in self._links):
+            if asyncio.get_running_loop().time() > give_up_at:
+                return
+            await asyncio.sleep(0.001)
+
+    def tell_commit(self, workflow: Workflow, version: int, ready: list[AnyTask]) -> None:
+        if draft := self._draft():
+            draft.changed.append(Changed(workflow.namespace.id, workflow.id, version))
+            if ready:
+                self._ready.append((workflow, ready))
+
+    def tell_deadline(self, due_at: Instant) -> None:
+        if draft := self._draft():
+            draft.due_at = tightest(draft.due_at, due_at)
+
+    def tell_schedule(self, due_at: Instant) -> None:
+        if draft := self._draft():
+            draft.schedule_due_at = tightest(draft.schedule_due_at, due_at)
+
+    def tell_departure(self, departure: Departure) -> None:
+        if draft := self._draft():
+            draft.departures.append(departure)
+
+    def tell_settings(self) -> None:
+        if draft := self._draft():
+            draft.settings = True
+
+    def _draft(self) -> News | None:
+        """The next message, or None if nobody would hear it."""
+        if self._news is None:
+            for link in self._links:
+                if link.peers:
+                    self._news = News(self._me)
+                    asyncio.get_running_loop().call_soon(self._flush)
+                    break
+        return self._news
+
+    def _flush(self) -> None:
+        draft, self._news = self._news, None
+        if draft is None:
+            return
+        self._add_offers(draft)
+        message, reached = news.encode(draft), set[int]()
+        for link in self._links:
+            if link.peers.keys() - reached:
+                link.post(message)
+                reached.update(link.peers)
+
+    def _add_offers(self, draft: News) -> None:
+        ready, self._ready = self._ready, []
+        offered = Counter[object]()
+        for workflow, tasks in ready:
+            for task in tasks:
+                if not leases.is_ready(workflow, task):  # A poller here has taken it.
+                    continue
+                queue = queue_of(workflow.namespace.id, task)
+                offered[queue] += 1
+                if offered[queue] > OFFERS_PER_QUEUE:
+                    draft.queues.add(queue)
+                    continue
+                hint = Ready(task.ready_at, workflow.id, task.id, task.rank.weight)
+                draft.offers.append(Offer(queue, pin_of(workflow, task), task.rank.lane, hint))

@@ -1,0 +1,28 @@
+"""Workers that have just stopped, whose polls may be open on any node."""
+
+from typing import NamedTuple
+
+from perdure.core.time import SECOND, Instant
+from perdure.store.database import Plan, change, fetch
+
+# No poll lasts longer.
+KEPT_FOR = 60 * SECOND
+
+
+class Departure(NamedTuple):
+    namespace_id: int
+    worker: str
+    sticky_queue: str
+
+
+def record(departure: Departure, now: Instant) -> Plan[None]:
+    yield from change("DELETE FROM departures WHERE left_at < $1", now - KEPT_FOR)
+    yield from change("INSERT INTO departures VALUES ($1, $2, $3, $4)", now, *departure)
+
+
+def recent(now: Instant) -> Plan[list[Departure]]:
+    rows = yield from fetch(
+        "SELECT namespace_id, worker, sticky_queue FROM departures WHERE left_at >= $1",
+        now - KEPT_FOR,
+    )
+    return [Departure(*row) for row in rows]

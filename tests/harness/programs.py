@@ -1,0 +1,113 @@
+"""Redis and nginx as real processes, each on a free loopback port."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from tests.harness.machine import free_port, missing
+
+START_SECONDS = 30
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi; scgi_temp_path scgi;
+    client_max_body_size 0; keepalive_requests 1000000000; http2_max_concurrent_streams 4096;
+    upstream nodes {{ {servers} keepalive 512; keepalive_requests 1000000000; }}
+    server {{
+        listen {address} http2;
+        location / {{ grpc_pass grpc://nodes; grpc_read_timeout 120s; grpc_buffer_size 16k; }}
+    }}
+}}
+"""
+
+
+class Program:
+    name = ""
+
+    def __init__(self):
+        places = os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])
+        self._program = shutil.which(self.name, path=places)
+        if not self._program:
+            missing(f"{self.name} is not installed")
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.process = None
+
+    def __enter__(self):
+        self._home = Path(tempfile.mkdtemp(prefix=f"perdure-{self.name}-"))
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.kill()
+        shutil.rmtree(self._home)
+
+    def start(self):
+        log = self._home / "log"
+        with log.open("ab") as output:
+            command = [self._program, *self._arguments()]
+            self.process = subprocess.Popen(command, cwd=self._home, stdout=output, stderr=output)
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                socket.create_connection(("127.0.0.1", self.port)).close()
+                return
+            except OSError:
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"{self.name} did not start:\n{log.read_text()}") from None
+                time.sleep(0.02)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def pause(self):
+        """It keeps its connections open, and answers nothing."""
+        self.process.send_signal(signal.SIGSTOP)
+
+    def resume(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def _arguments(self):
+        raise NotImplementedError
+
+
+class Redis(Program):
+    name = "redis-server"
+    password = "not-for-logs"
+
+    @property
+    def url(self):
+        return f"redis://:{self.password}@{self.address}"
+
+    def _arguments(self):
+        place = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        return [*place, "--save", "", "--requirepass", self.password]
+
+
+class Balancer(Program):
+    """Sends each gRPC call to the next node in turn."""
+
+    name = "nginx"
+
+    def __init__(self, addresses):
+        super().__init__()
+        self._servers = " ".join(f"server {address};" for address in addresses)
+
+    def _arguments(self):
+        settings = self._home / "nginx.conf"
+        settings.write_text(NGINX.format(servers=self._servers, address=self.address))
+        return ["-p", str(self._home), "-c", str(settings), "-e", "stderr"]
