@@ -16,6 +16,7 @@ from cyclopts import Parameter, validators
 from perdure.cli import logs
 
 if TYPE_CHECKING:
+    from perdure.sdk.client import Connecting
     from perdure.sdk.worker import WorkerOptions
 
 log = logging.getLogger("perdure.worker")
@@ -30,6 +31,10 @@ def worker(
     address: str | None = None,
     namespace: str = "default",
     api_key: str | None = None,
+    tls_ca: Path | None = None,
+    tls_client_cert: Path | None = None,
+    tls_client_key: Path | None = None,
+    tls_server_name: str | None = None,
     max_activities: Annotated[int, Parameter(validator=validators.Number(gt=0))] = 100,
     max_cached_runs: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 1000,
     build_id: str = "",
@@ -56,7 +61,15 @@ def worker(
     namespace
         The namespace that the queue is in.
     api_key
-        For a server that wants one.
+        A token, for a server that wants one. Prefer the variable: `ps` shows options.
+    tls_ca
+        A PEM file with the authority that signed the server's certificate.
+    tls_client_cert
+        A PEM file with this worker's certificate, for mutual TLS.
+    tls_client_key
+        A PEM file with that certificate's private key.
+    tls_server_name
+        The name in the server's certificate, if it is not the address's host.
     max_activities
         How many activities run at once.
     max_cached_runs
@@ -76,13 +89,18 @@ def worker(
     """
     import uvloop
 
+    from perdure.sdk.client import connect
     from perdure.sdk.errors import DefinitionError
+    from perdure.sdk.tls import Tls
     from perdure.sdk.worker import catalogue
 
     if db and address:
         raise DefinitionError("give --db or --address, not both (check PERDURE_* variables too)")
+    tls = None
+    if tls_ca or tls_client_cert or tls_client_key or tls_server_name:
+        tls = Tls(ca=tls_ca, cert=tls_client_cert, key=tls_client_key, server_name=tls_server_name)
     if address and "://" not in address:
-        address = f"grpc://{address}"
+        address = f"grpcs://{address}" if tls else f"grpc://{address}"
     logs.configure(log_level, log_format)
     modules = [_load(name) for name in (module, *more_modules)]
     if not any(catalogue(modules)):  # Before the database is created.
@@ -98,7 +116,8 @@ def worker(
     if versioning:
         options["versioning"] = versioning
     target = address or db or "perdure.db"
-    uvloop.run(_work(target, namespace, api_key, queue, modules, options))
+    connecting = connect(target, namespace=namespace, api_key=api_key, tls=tls)
+    uvloop.run(_work(connecting, queue, modules, options))
     _leave_stuck_threads()
 
 
@@ -123,19 +142,16 @@ def _load(name: str) -> ModuleType:
 
 
 async def _work(
-    target: str,
-    namespace: str,
-    api_key: str | None,
+    connecting: "Connecting",
     queue: str,
     modules: list[ModuleType],
     options: "WorkerOptions",
 ) -> None:
     import asyncio
 
-    from perdure.sdk.client import connect
     from perdure.sdk.worker import Worker
 
-    async with connect(target, namespace=namespace, api_key=api_key) as client:
+    async with connecting as client:
         running = Worker(client, queue, modules, **options)
         stop = asyncio.Event()
 

@@ -27,6 +27,7 @@ from perdure.sdk.handle import QUERY_TIMEOUT, Handle
 from perdure.sdk.messages import Query, Signal, Update
 from perdure.sdk.options import StartOptions, duration
 from perdure.sdk.run import running
+from perdure.sdk.tls import Tls
 from perdure.sdk.worker import Definition, Worker, WorkerOptions
 
 T = TypeVar("T")
@@ -224,7 +225,11 @@ class BlockingHandle(Generic[R]):
 
 
 def connect_blocking(
-    target: str | os.PathLike[str], *, namespace: str = "default", api_key: str | None = None
+    target: str | os.PathLike[str],
+    *,
+    namespace: str = "default",
+    api_key: str | None = None,
+    tls: Tls | None = None,
 ) -> BlockingClient:
     """Like `connect`, for code that is not async. It is safe to call at import time."""
-    return BlockingClient(connect(target, namespace=namespace, api_key=api_key))
+    return BlockingClient(connect(target, namespace=namespace, api_key=api_key, tls=tls))

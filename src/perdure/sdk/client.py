@@ -37,6 +37,7 @@ from perdure.sdk.payloads import Signature
 from perdure.sdk.queues import Queues
 from perdure.sdk.remote import RemoteService
 from perdure.sdk.schedules import Schedules
+from perdure.sdk.tls import Tls
 
 R = TypeVar("R", default=Any)
 Args = TypeVarTuple("Args")
@@ -179,10 +180,11 @@ class Client:
 class Connecting:
     """Await this for a client that you will close, or use it in `async with`."""
 
-    def __init__(self, target: str, namespace: str, api_key: str | None) -> None:
+    def __init__(self, target: str, namespace: str, api_key: str | None, tls: Tls | None) -> None:
         self._target = target
         self._namespace = namespace
         self._api_key = api_key
+        self._tls = tls
 
     def __await__(self) -> Generator[Any, None, Client]:
         return self._open().__await__()
@@ -199,9 +201,8 @@ class Connecting:
         remote = scheme in ("grpc", "grpcs")
         service: Service
         if remote:
-            service = await RemoteService.open(
-                address.rstrip("/"), tls=scheme == "grpcs", api_key=self._api_key
-            )
+            tls = (self._tls or Tls()) if scheme == "grpcs" else None
+            service = await RemoteService.open(address.rstrip("/"), tls=tls, api_key=self._api_key)
         else:
             from perdure.engine import Engine  # A remote client has no use for database drivers.
 
@@ -217,11 +218,15 @@ class Connecting:
 
 
 def connect(
-    target: str | os.PathLike[str], *, namespace: str = "default", api_key: str | None = None
+    target: str | os.PathLike[str],
+    *,
+    namespace: str = "default",
+    api_key: str | None = None,
+    tls: Tls | None = None,
 ) -> Connecting:
     """Connect to a SQLite path, `postgresql://...`, `grpc://host:port` or `grpcs://host:port`.
 
-    With a database, the engine runs in this process. `api_key` is for servers.
+    With a database, the engine runs in this process. `api_key` and `tls` are for servers.
     """
     location = text("the database or address", os.fspath(target))
     scheme, separator, _ = location.partition("://")
@@ -235,4 +240,8 @@ def connect(
         raise DefinitionError(
             f"{location!r} could be a server or a file: write grpc://{location} for the server"
         )
-    return Connecting(location, text("namespace", namespace), api_key)
+    if tls is not None and (scheme != "grpcs" or not isinstance(tls, Tls)):
+        raise DefinitionError(
+            "TLS settings are a perdure.Tls(...), for a grpcs://host:port address"
+        )
+    return Connecting(location, text("namespace", namespace), api_key, tls)

@@ -7,7 +7,9 @@ from perdure.api.errors import (
     InvalidArgument,
     NotFound,
     PerdureError,
+    PermissionDenied,
     ServiceError,
+    Unauthenticated,
     Unavailable,
     UnusableDatabase,
 )
@@ -62,6 +64,7 @@ from perdure.sdk.options import Retry
 from perdure.sdk.queues import QueueDescription, WorkerSummary
 from perdure.sdk.schedules import Schedule, ScheduleDescription, ScheduledRun, ScheduleSummary
 from perdure.sdk.search import Summary
+from perdure.sdk.tls import Tls
 from perdure.sdk.worker import Worker
 
 __all__ = [
@@ -91,6 +94,7 @@ __all__ = [
     "NotFound",
     "PendingActivity",
     "PerdureError",
+    "PermissionDenied",
     "Query",
     "QueryFailed",
     "QueueDescription",
@@ -102,6 +106,8 @@ __all__ = [
     "ServiceError",
     "Signal",
     "Summary",
+    "Tls",
+    "Unauthenticated",
     "Unavailable",
     "UnusableDatabase",
     "Update",

@@ -12,12 +12,14 @@ from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceCl
 
 from perdure.api import errors
 from perdure.api.service import Reply
+from perdure.sdk.errors import DefinitionError
+from perdure.sdk.tls import Tls, load
 
 DEFAULT_TIMEOUT_S = 30.0
 
 _ERRORS: dict[int, type[errors.ServiceError]] = {
     **{error.code: error for error in errors.ServiceError.__subclasses__()},
-    RPCStatusCode.UNAUTHENTICATED: errors.PermissionDenied,
+    RPCStatusCode.UNAUTHENTICATED: errors.Unauthenticated,
     # The transport reports a broken connection as one of these, depending on when it broke.
     RPCStatusCode.UNKNOWN: errors.Unavailable,
     RPCStatusCode.CANCELLED: errors.Unavailable,
@@ -30,10 +32,21 @@ class RemoteService:
         self._client: ServiceClient | None = client
 
     @classmethod
-    async def open(cls, address: str, *, tls: bool = False, api_key: str | None = None) -> Self:
+    async def open(
+        cls, address: str, *, tls: Tls | None = None, api_key: str | None = None
+    ) -> Self:
+        if "@" in address:  # Not quoted, as it may hold a password.
+            raise DefinitionError("an address holds no user or password: pass a token as api_key")
+        # A key that was read from a file ends in a newline, which no header may hold.
+        config = ConnectConfig(
+            address, (api_key or "").strip() or None, load(tls) if tls else False
+        )
         try:
-            return cls(await ServiceClient.connect(ConnectConfig(address, api_key, tls)))
+            return cls(await ServiceClient.connect(config))
         except (RuntimeError, ValueError) as error:
+            # The first call's status reaches us only as text.
+            if refusal := re.search(r'code: Unauthenticated, message: "(.*?)"', str(error)):
+                raise errors.Unauthenticated(f"{address} refused the call: {refusal[1]}") from None
             raise errors.Unavailable(f"cannot connect to {address}: {error}") from None
 
     async def call(

@@ -1,5 +1,6 @@
 """One ASGI application on one port: Temporal's gRPC services, and HTTP."""
 
-from perdure.server.listener import CannotListen, check_host, listen
+from perdure.server.exposure import CannotListen, Exposure
+from perdure.server.listener import listen
 
-__all__ = ["CannotListen", "check_host", "listen"]
+__all__ = ["CannotListen", "Exposure", "listen"]

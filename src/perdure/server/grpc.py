@@ -16,14 +16,20 @@ from temporalio.api.common.v1 import GrpcStatus
 from perdure.api.errors import (
     InvalidArgument,
     NotFound,
+    PermissionDenied,
     ResourceExhausted,
     ServiceError,
     Unavailable,
     Unimplemented,
 )
+from perdure.core.credentials import Credential
 from perdure.core.limits import REQUEST_BYTES
 from perdure.engine import Caller, Engine
+from perdure.engine.audit import actor_of
 from perdure.engine.calls import HANDLERS
+from perdure.engine.engine import AUDITED
+from perdure.server import policy
+from perdure.server.keyring import Keyring
 
 log = logging.getLogger("perdure.server")
 
@@ -50,8 +56,9 @@ Method = Callable[[Any, Caller], Awaitable[Message]]
 
 
 class Grpc:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, keyring: Keyring) -> None:
         self._engine = engine
+        self._keyring = keyring
         self._methods: dict[str, tuple[type[Message], Method]] = {
             path_of(request_type): (request_type, engine.answer) for request_type in HANDLERS
         }
@@ -62,14 +69,14 @@ class Grpc:
         self, path: str, headers: dict[bytes, bytes], receive: Receive, send: Send
     ) -> None:
         try:
-            if path not in self._methods:
-                raise Unimplemented(f"Perdure does not support {path.rpartition('/')[2]}")
-            request_type, method = self._methods[path]
-            body = await _read(receive)
-            if body is None:
+            if path in policy.PUBLIC:
+                reply = await self._answer(path, headers, receive, None)
+            else:  # Before the body, so that a stranger's is never unpacked.
+                credential = await self._keyring.identify(headers.get(b"authorization", b""))
+                answer = self._answer(path, headers, receive, credential)
+                reply = await self._keyring.while_valid(credential, answer)
+            if reply is None:
                 return
-            request = parse(request_type, unframe(body, headers.get(b"grpc-encoding", b"")))
-            reply = await method(request, Caller(parse_timeout(headers.get(b"grpc-timeout"))))
             data = reply.SerializeToString()
         except ServiceError as error:
             await refuse(send, error)
@@ -81,6 +88,32 @@ class Grpc:
         await send(START)
         await send({"type": "http.response.body", "body": b"\0" + len(data).to_bytes(4) + data})
         await send(OK)
+
+    async def _answer(
+        self,
+        path: str,
+        headers: dict[bytes, bytes],
+        receive: Receive,
+        credential: Credential | None,
+    ) -> Message | None:
+        if path not in self._methods:
+            raise Unimplemented(f"Perdure does not support {path.rpartition('/')[2]}")
+        request_type, method = self._methods[path]
+        body = await _read(receive)
+        if body is None:
+            return None
+        request = parse(request_type, unframe(body, headers.get(b"grpc-encoding", b"")))
+        if credential:
+            node = self._engine.node
+            try:
+                name = path.rpartition("/")[2]
+                await policy.permit_call(credential, name, request, node.namespaces)
+            except PermissionDenied:
+                if request_type in AUDITED:
+                    await node.audit.deny(request, actor_of(credential))
+                raise
+        timeout_s = parse_timeout(headers.get(b"grpc-timeout"))
+        return await method(request, Caller(timeout_s, False, credential))
 
     async def _check_health(self, service: StringValue, caller: Caller) -> Message:
         if service.value not in ("", *SERVICES.values()):

@@ -2,39 +2,36 @@
 
 import asyncio
 import os
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import h2corn
 
-from perdure.api.errors import PerdureError
 from perdure.engine import Engine
-from perdure.server.app import Application, is_loopback
+from perdure.server.app import Application
+from perdure.server.exposure import CannotListen, Exposure
+from perdure.server.keyring import Keyring
 
 # Long polls each hold a stream. With h2corn's default of 256 they would block completions.
 STREAMS = 20_000
 GRACE_S = 5
 
 
-class CannotListen(PerdureError):
-    """The address is taken, or is not one that the server may use."""
-
-
-def check_host(host: str) -> None:
-    if not is_loopback(host.strip("[]")):
-        raise CannotListen(
-            f"cannot listen on {host}: the server has no authentication, so it serves only"
-            " loopback addresses such as 127.0.0.1"
-        )
-
-
 @asynccontextmanager
-async def listen(engine: Engine, host: str = "127.0.0.1", port: int = 7233) -> AsyncIterator[str]:
+async def listen(
+    engine: Engine, host: str = "127.0.0.1", port: int = 7233, exposure: Exposure | None = None
+) -> AsyncIterator[str]:
     """Serve the engine until the block ends, and yield HOST:PORT. Port 0 picks a free one.
 
     Leaving the block ends the engine's long polls for good, so close the engine next.
     """
-    check_host(host)
+    exposure = exposure or Exposure()
+    keyring = Keyring(engine.node.database, engine.node.background)
+    await keyring.read_since(time.monotonic())
+    if not keyring.in_use:
+        exposure.refuse_if_public(host, engine.node.database.name)
+    engine.node.background.repeat(keyring.follow_once)
     host = host.strip("[]")
     bind = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     config = h2corn.Config(
@@ -47,15 +44,20 @@ async def listen(engine: Engine, host: str = "127.0.0.1", port: int = 7233) -> A
         runtime_threads=1,
         max_concurrent_streams=STREAMS,
         timeout_graceful_shutdown=GRACE_S,
+        certfile=exposure.tls_cert,
+        keyfile=exposure.tls_key,
+        ca_certs=exposure.tls_client_ca,
+        cert_reqs="required" if exposure.tls_client_ca else "none",
     )
-    server = h2corn.Server(Application(engine), config)
+    server = h2corn.Server(Application(engine, keyring, exposure.names), config)
     serving = asyncio.create_task(server.serve())
     try:
         with _without_banner():
             await server.wait_started()
-    except OSError as error:
+    except (OSError, ValueError) as error:  # The second is for certificates and keys.
         await asyncio.gather(serving, return_exceptions=True)
-        raise CannotListen(f"cannot listen on {bind}: {error.strerror or error}") from None
+        why = getattr(error, "strerror", None) or error
+        raise CannotListen(f"cannot listen on {bind}: {why}") from None
     try:
         yield server.addresses[0]
     finally:

@@ -1,0 +1,58 @@
+"""Commands that work on a database's own records: opening it, and printing what they find."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from perdure.store.database import Database
+
+T = TypeVar("T")
+
+Db = Annotated[str, Parameter(help="A SQLite file or a postgresql:// URL.")]
+Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
+Record = Mapping[str, object]
+
+
+def on_database(db: str, work: Callable[["Database"], Awaitable[T]], *, create: bool = False) -> T:
+    """No engine is started, so no workflow moves because of this."""
+    import asyncio
+
+    from perdure.store import open_database
+
+    async def run() -> T:
+        database = await open_database(db, create=create)
+        try:
+            return await work(database)
+        finally:
+            await database.close()
+
+    return asyncio.run(run())
+
+
+def timestamp(instant: int) -> str:
+    return datetime.fromtimestamp(instant / 1e9, UTC).isoformat(timespec="milliseconds")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(records: Sequence[Record], if_empty: str) -> None:
+    if not records:
+        print(if_empty)
+        return
+    rows = [[name.upper() for name in records[0]]]
+    rows += [[_cell(value) for value in record.values()] for record in records]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _cell(value: object) -> str:
+    text = str(value or "-")
+    # Quoted if need be, so that a workflow ID cannot forge a line or drive the terminal.
+    return text if text.isprintable() else repr(text)

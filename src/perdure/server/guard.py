@@ -1,0 +1,75 @@
+"""The policy, applied in front of the HTTP routes.
+
+A route finds what was permitted in `request.state`: `namespace`, `credential`, and `trusted`,
+which is false for a stranger on a public route.
+"""
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.routing import Match
+from starlette.types import Message, Receive, Scope, Send
+
+from perdure.api.errors import Code, ServiceError, Unauthenticated, Unavailable
+from perdure.engine.namespaces import DEFAULT
+from perdure.server import policy
+from perdure.server.keyring import Keyring
+
+STATUS = {Code.UNAUTHENTICATED: 401, Code.PERMISSION_DENIED: 403, Code.UNAVAILABLE: 503}
+
+
+class Guard:
+    def __init__(self, routes: Starlette, keyring: Keyring) -> None:
+        self._routes = routes
+        self._keyring = keyring
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        authorization = headers.get("authorization", "").encode("latin-1")
+        namespace = headers.get("x-namespace", "").encode("latin-1").decode(errors="replace")
+        state = scope["state"] = {
+            "namespace": namespace or DEFAULT,
+            "credential": None,
+            "trusted": not self._keyring.required,
+        }
+        action = self._action(scope)
+        if action in policy.PUBLIC:
+            # From memory alone, as liveness must not wait for the database.
+            state["trusted"] = state["trusted"] or self._keyring.recognises(authorization)
+            await self._routes(scope, receive, send)
+            return
+        try:
+            credential = await self._keyring.identify(authorization)
+            if credential and action:  # Without an action, all that follows is 404 or 405.
+                policy.permit(credential, action, namespace or DEFAULT)
+        except ServiceError as error:
+            await _refusal(error)(scope, receive, send)
+            return
+        state.update(credential=credential, trusted=True)
+        replying = False
+
+        async def reply(message: Message) -> None:
+            nonlocal replying
+            replying = True
+            await send(message)
+
+        try:
+            await self._keyring.while_valid(credential, self._routes(scope, receive, reply))
+        except (Unauthenticated, Unavailable) as error:
+            if replying:
+                raise  # The stream is reset, so that half a reply cannot pass for a whole one.
+            await _refusal(error)(scope, receive, send)
+
+    def _action(self, scope: Scope) -> str:
+        """The route's name in the policy, as in `GET /api/workflows/{id}`."""
+        for route in self._routes.routes:
+            if route.matches(scope)[0] is Match.FULL:
+                method = scope.get("method", "WEBSOCKET").replace("HEAD", "GET")
+                return f"{method} {getattr(route, 'path', '')}"
+        return ""
+
+
+def _refusal(error: ServiceError) -> JSONResponse:
+    challenge = {"WWW-Authenticate": "Bearer"} if error.code is Code.UNAUTHENTICATED else None
+    body = {"reason": error.code.name.lower(), "message": str(error)}
+    return JSONResponse(body, STATUS[error.code], challenge)
