@@ -16,7 +16,7 @@ _TITLES = {"perdure": "SQLite", "perdure-postgres": "PostgreSQL"}
 
 
 def run(plan: Plan) -> str:
-    runs = plan.stored_runs * 10
+    runs = plan.stored_runs * 10 // search.BLOCKS * search.BLOCKS
     return "\n\n".join(
         report.section(
             f"The first {search.PAGE} of {runs:,} runs / a describe, on {_TITLES[name]}",

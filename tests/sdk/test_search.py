@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta, timezone
 import pytest
 
 import perdure
+from perdure.core import workflow_tasks
 from perdure.sdk import search
 from perdure.testing import replay
 from tests.sdk.conftest import problem_of, reaches
@@ -85,13 +86,18 @@ async def test_setting_attributes_may_be_added_to_a_workflow_that_has_run(local)
     replay(await run.history(), [labelled])
 
 
-async def test_an_unregistered_attribute_holds_a_run_up_until_it_is_registered(local):
+async def test_an_unregistered_attribute_holds_a_run_up_until_it_is_registered(local, monkeypatch):
+    monkeypatch.setattr(workflow_tasks, "FAILURES_TO_REPORT", 1)
     await local.work(order, parcel)
     run = await local.start(order, 0)
     assert "is not defined; register it first" in await problem_of(run)
+    stuck = "TemporalReportedProblems = 'cause=WorkflowTaskFailedCauseBadSearchAttributes'"
+    assert await local.client.count(stuck) == 1
+
     await local.client.register_attributes(TYPES)
     await run.signal("ship")
     await run.result()
+    assert await local.client.count("TemporalReportedProblems IS NOT NULL") == 0
 
 
 async def test_a_list_goes_through_its_pages_up_to_the_limit(local, monkeypatch):

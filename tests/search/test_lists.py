@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 
 from tests.search.searching import fields, ids, upsert
-from tests.workflows.commands import child, complete, continue_as_new, fail, marker
+from tests.workflows.commands import activity, child, complete, continue_as_new, fail, marker
 from tests.workflows.wire import memo, refused
 
 
@@ -62,6 +62,14 @@ async def test_each_run_of_a_chain_is_listed_with_its_own_attributes(wire, searc
         "Round = 2 AND CloseTime IS NULL",
     ):
         assert len(await search.find(query)) == 1
+
+
+async def test_a_run_is_found_while_an_activity_of_it_is_paused(wire, search):
+    run = await wire.begin(activity(wire))
+    await wire.call("PauseActivity", execution=run.execution, id="a")
+    assert await search.find("TemporalPauseInfo = 'property:activityType=Charge'") == [run.id]
+    await wire.call("UnpauseActivity", execution=run.execution, id="a")
+    assert await search.find("TemporalPauseInfo IS NOT NULL") == []
 
 
 async def test_a_deleted_run_is_no_longer_found(wire, search):

@@ -83,6 +83,11 @@ def set_attributes(workflow: Workflow, upserted: Mapping[str, Payload]) -> None:
         _set_details(workflow, search_attributes=after.SerializeToString())
 
 
+def set_keywords(workflow: Workflow, name: str, keywords: list[str]) -> None:
+    """Set one of the lists that the engine keeps about a run. An empty one is removed."""
+    set_attributes(workflow, {name: attributes.encode(attributes.Type.KeywordList, keywords)})
+
+
 def upsert(values: "MessageMap[str, Payload]", upserted: Mapping[str, Payload]) -> None:
     for key, payload in upserted.items():
         if not attributes.means_removal(payload):

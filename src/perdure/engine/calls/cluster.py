@@ -75,6 +75,7 @@ def describe(namespace: Namespace) -> api.DescribeNamespaceResponse:
     info.capabilities.eager_workflow_start = True
     info.capabilities.sync_update = True
     info.capabilities.async_update = True
+    info.capabilities.reported_problems_search_attribute = True
     info.capabilities.worker_heartbeats = True
     info.capabilities.worker_poll_complete_on_shutdown = True
     info.limits.blob_size_limit_error = limits.PAYLOAD_BYTES

@@ -104,48 +104,58 @@ def _check_position(keys: list[Order], position: Position) -> None:
 def _in_start_order(
     namespace_id: int, condition: Condition, descending: bool, size: int, after: Any
 ) -> Plan[list[Row]]:
-    sql = Sql()
+    """Choose between a walk and a sort.
+
+    A walk meets runs in the order of the page and stops when that is full, which is soon only if
+    matches are common. A sort reads its whole route, which is quick only if they are rare.
+    """
     if after:
         started_at, run_id = after
         further = Within(RUN_ID, high=run_id) if descending else Within(RUN_ID, run_id + "\0")
         no_tie = Not(OneOf(START_TIME, (started_at,)))
         condition = all_of(condition, _period(descending, first=started_at), Or((no_tie, further)))
+    sql = Sql()
     routes = Routes(sql, namespace_id, condition, descending)
+    rows: list[Row] = []
+    first: int | None = None  # The start time from which runs are still to be looked at.
 
-    def follow(route: Route, first: int | None = None, last: int | None = None) -> Plan[list[Row]]:
+    def follow(route: Route, last: int | None = None) -> Plan[bool]:
+        """Add to the page, and return whether it is finished."""
+        nonlocal first
         period = _period(descending, first, last)
-        return sql.fetch(_head(routes, route, period, descending, size))
+        rows.extend((yield from sql.fetch(_head(routes, route, period, size - len(rows)))))
+        if last is not None:
+            first = last - 1 if descending else last + 1
+        return last is None or len(rows) == size
 
-    # A walk meets runs in the order of the page and stops when that is full, which is soon only
-    # if matches are common. A sort reads its whole route, which is quick only if they are rare.
+    def stroll(route: Route, steps: int) -> Plan[bool]:
+        [stretch] = yield from routes.measure([route], steps, _period(descending, first))
+        return (yield from follow(route, stretch.cut_at))
+
     walks = [route for route in routes.all if route.in_start_order] or [EVERY_RUN]
     sorts = [route for route in routes.all if not route.in_start_order]
-    if len(walks) == 1 and not sorts:
-        return (yield from follow(walks[0]))
-    few = max(FEW, FEW_PER_RUN * size)
-    extents = yield from routes.measure(walks + sorts, few)
-    if short := least(extents):
-        return (yield from follow(short.route))
-
-    # The sparsest walk is the one whose first entries reach furthest.
-    walk = (min if descending else max)(extents[: len(walks)], key=lambda head: head.cut_at or 0)
-    if not sorts:
-        return (yield from follow(walk.route))
-    if len(rows := (yield from follow(walk.route, last=walk.cut_at))) == size:
+    few, ahead = max(FEW, FEW_PER_RUN * size), min if descending else max
+    extents = (yield from routes.measure(walks + sorts, few)) if walks[1:] or sorts else []
+    short = least(extents)
+    if short or not extents:
+        yield from follow(short.route if short else walks[0])
         return rows
 
-    # Matches often lie close together, so walk a little more from where a sort's entries begin.
-    if shorter := least((yield from routes.measure(sorts, 32 * few))):
-        if not shorter.entries:
-            return []
-        onward = _period(descending, shorter.first_at)
-        steps = min(shorter.entries // 2, 8 * few) + 1
-        [stretch] = yield from routes.measure([walk.route], steps, onward)
-        rows = yield from follow(walk.route, last=stretch.cut_at, first=shorter.first_at)
-        if len(rows) == size or stretch.cut_at is None:
+    # The sparsest walk is the one whose first entries reach furthest.
+    walk, _, _, cut_at = ahead(extents[: len(walks)], key=lambda extent: extent.cut_at or 0)
+    if (yield from follow(walk, cut_at if sorts else None)):
+        return rows
+    if 8 * len(rows) >= size and (yield from stroll(walk, 16 * few)):
+        return rows
+    # Matches often lie close together, so walk a little from where a sort's entries begin.
+    shorter = least((yield from routes.measure(sorts, 32 * few)))
+    if shorter and shorter.first_at and first:
+        first = ahead(first, shorter.first_at)
+        if (yield from stroll(walk, min(shorter.entries // 2, 8 * few) + 1)):
             return rows
-    choices = sorts if walk.route is EVERY_RUN else [walk.route, *sorts]
-    return (yield from follow((yield from routes.shortest(choices, 8 * few))))
+    choices = sorts if walk is EVERY_RUN else [walk, *sorts]
+    yield from follow((yield from routes.shortest(choices, 8 * few)))
+    return rows
 
 
 def _period(descending: bool, first: int | None = None, last: int | None = None) -> Within:
@@ -154,8 +164,8 @@ def _period(descending: bool, first: int | None = None, last: int | None = None)
     return Within(START_TIME, low, None if high is None else high + 1)
 
 
-def _head(routes: Routes, route: Route, period: Within, descending: bool, size: int) -> str:
-    direction = "DESC" if descending else "ASC"
+def _head(routes: Routes, route: Route, period: Within, size: int) -> str:
+    direction = "DESC" if routes.descending else "ASC"
     order = f"ORDER BY k0 {direction}, k1 {direction}"
     remainder = routes.remainder(route)
     heads = [

@@ -99,7 +99,7 @@ class Routes:
         self, sql: Sql, namespace_id: int, condition: Condition, descending: bool = True
     ) -> None:
         self._sql = sql
-        self._descending = descending
+        self.descending = descending
         self._namespace = sql.bind(namespace_id)
         self.parts = _merge_ranges(conjuncts(condition))
         self._period = _period(self.parts)
@@ -162,7 +162,7 @@ class Routes:
         """Count the entries that would be read of each arm, up to the limit."""
         if not routes:
             return []
-        direction, first, last = ("DESC", max, min) if self._descending else ("ASC", min, max)
+        direction, first, last = ("DESC", max, min) if self.descending else ("ASC", min, max)
         rows = yield from self._sql.fetch(
             " UNION ALL ".join(
                 f"SELECT {number}, count(*), min(started_at), max(started_at) FROM"
