@@ -143,9 +143,9 @@ async def _implied_namespace(method: str, request: Any, namespaces: Namespaces) 
     try:
         if task_token := getattr(request, "task_token", b""):
             return (await namespaces.by_id(tokens.decode(task_token).namespace_id)).name
-        if method == "DescribeNamespace":
+        if method == "DescribeNamespace" and request.id:
             return (await namespaces.look_up("", request.id)).name
-        if method == "DeleteNamespace":
+        if method == "DeleteNamespace" and request.namespace_id:
             return (await namespaces.look_up("", request.namespace_id)).name
     except NotFound:
         return ""

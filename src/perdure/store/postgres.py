@@ -64,7 +64,7 @@ class Postgres:
         self._searches = asyncio.Semaphore(SEARCHES)
 
     @classmethod
-    async def open(cls, url: str) -> Self:
+    async def open(cls, url: str, *, create: bool = True) -> Self:
         name = _without_secrets(url)
         try:
             pool = await asyncpg.create_pool(
@@ -76,6 +76,8 @@ class Postgres:
             raise UnusableDatabase("the PostgreSQL URL is malformed") from None
         self = cls(name, pool)
         try:
+            if not create and not await self.search(schema.inspect(name, LIST_TABLES)):
+                raise UnusableDatabase(f"{name} holds no Perdure database; check --db")
             await self._migrate()
         except BaseException as error:
             pool.terminate()
