@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
+import pytest
 from temporalio.api.enums.v1 import NamespaceState
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
+from temporalio.api.operatorservice.v1 import DeleteNamespaceRequest
 
 from tests.workflows.commands import activity, complete
 from tests.workflows.wire import Wire, detail, new_id, refused
@@ -76,3 +78,77 @@ async def test_unknown_namespace_is_named(wire):
         with refused("NOT_FOUND", nowhere.namespace) as caught:
             await call()
         assert detail(caught, NamespaceNotFoundFailure).namespace == nowhere.namespace
+
+
+async def test_update_changes_only_what_it_names(wire):
+    other = await wire.other_namespace()
+    await other.call("UpdateNamespace", update_info={"description": "Billing", "data": {"a": "1"}})
+
+    await other.call("UpdateNamespace", update_info={"data": {"b": "2"}})
+    reply = await other.call(
+        "UpdateNamespace", config={"workflow_execution_retention_ttl": timedelta(days=9)}
+    )
+
+    info = reply.namespace_info
+    assert (info.description, dict(info.data)) == ("Billing", {"a": "1", "b": "2"})
+    described = await other.call("DescribeNamespace")
+    assert described.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=9)
+
+
+async def test_retention_of_a_few_seconds_is_refused(wire):
+    other, slip = await wire.other_namespace(), timedelta(seconds=30)
+
+    with refused("INVALID_ARGUMENT", "retention"):
+        await other.call("UpdateNamespace", config={"workflow_execution_retention_ttl": slip})
+    with refused("INVALID_ARGUMENT", "retention"):
+        await wire.call(
+            "RegisterNamespace", namespace=new_id(), workflow_execution_retention_period=slip
+        )
+
+
+async def test_list_comes_in_pages(wire):
+    ours = [(await wire.other_namespace()).namespace for _ in range(3)]
+    listed, token = [], b""
+
+    while token or not listed:
+        page = await wire.call("ListNamespaces", page_size=2, next_page_token=token)
+        assert len(page.namespaces) <= 2
+        listed += [each.namespace_info.name for each in page.namespaces]
+        token = page.next_page_token
+
+    assert [listed.count(name) for name in ["default", *ours]] == [1, 1, 1, 1]
+
+
+@pytest.mark.perdure_only
+@pytest.mark.parametrize(
+    "name", ["orders\xa0", "\torders\n", "orders\n", "or\u200bders", "", "x" * 1001]
+)
+async def test_name_that_nobody_could_type_again_is_refused(wire, name):
+    with refused("INVALID_ARGUMENT", "name"):
+        await wire.call("RegisterNamespace", namespace=name)
+
+
+@pytest.mark.perdure_only
+@pytest.mark.parametrize("name", ["Default", "default\n"])
+async def test_near_miss_is_told_the_right_name(wire, name):
+    with refused("NOT_FOUND", "Did you mean 'default'"):
+        await wire.start(namespace=name)
+
+
+@pytest.mark.perdure_only
+async def test_deleted_namespace_takes_no_more_calls(wire):
+    other = await wire.other_namespace()
+    run = await other.start()
+    delete = wire.client.operator_service.delete_namespace
+
+    await delete(DeleteNamespaceRequest(namespace=other.namespace))
+
+    for call in (other.start, run.describe, lambda: other.call("DescribeNamespace")):
+        with refused("NOT_FOUND", other.namespace):
+            await call()
+    listed = await wire.call("ListNamespaces", page_size=1000)
+    assert other.namespace not in [each.namespace_info.name for each in listed.namespaces]
+    with refused("FAILED_PRECONDITION", "being deleted"):
+        await other.call("RegisterNamespace")
+    with refused("FAILED_PRECONDITION", "default"):
+        await delete(DeleteNamespaceRequest(namespace="default"))

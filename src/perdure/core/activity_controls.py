@@ -125,7 +125,8 @@ def _chosen(workflow: Workflow, request: Request) -> list[Activity]:
         chosen = [
             activity
             for activity in pending.values()
-            if way != "type" or activities.definition_of(activity).activity_type.name == request.type
+            if way != "type"
+            or activities.definition_of(activity).activity_type.name == request.type
         ]
     if not chosen:
         which = f" with the {way} {getattr(request, way)!r}" if way in ("id", "type") else ""
@@ -167,7 +168,9 @@ def _merge(
     for name in OPTIONS:
         definition.ClearField(name)  # type: ignore[arg-type]
     fields.copy_fields(options, definition, "task_queue", "retry_policy", "priority")
-    for name, timeout in zip(TIMEOUTS, activity_commands.timeouts(options, run.run_timeout), strict=True):
+    for name, timeout in zip(
+        TIMEOUTS, activity_commands.timeouts(options, run.run_timeout), strict=True
+    ):
         if timeout:
             put(getattr(definition, name), timeout)
     return definition

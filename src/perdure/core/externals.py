@@ -1,6 +1,6 @@
 """A workflow signals or cancels another, and learns how that went."""
 
-from temporalio.api.command.v1 import Command
+from temporalio.api.command.v1 import Command, SignalExternalWorkflowExecutionCommandAttributes
 from temporalio.api.history.v1 import (
     ExternalWorkflowExecutionCancelRequestedEventAttributes,
     ExternalWorkflowExecutionSignaledEventAttributes,
@@ -14,7 +14,7 @@ from temporalio.api.history.v1 import (
 from perdure.api import enums
 from perdure.core import fields, letters, workflow_tasks
 from perdure.core.commands import Apply, Completion, check_namespace
-from perdure.core.records import CancelExternal, Receipt, SignalExternal
+from perdure.core.records import CancelExternal, Receipt, Run, SignalExternal
 from perdure.core.workflow import Workflow
 
 Outcome = (
@@ -39,19 +39,13 @@ def plan_signal(completion: Completion, command: Command) -> Apply:
     fields.check_size("the signal's input", asked.input)
 
     def apply() -> None:
-        signal = HistoryEvent()
-        signaled = signal.workflow_execution_signaled_event_attributes
-        signaled.signal_name = asked.signal_name
-        signaled.identity = "history-service"
-        workflow.identify(signaled.external_workflow_execution, workflow.run)
-        fields.copy_fields(asked, signaled, "input", "header")
         event = completion.record(
             enums.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED, command
         )
         letter = SignalExternal(
             asked.execution.run_id,
             asked.child_workflow_only,
-            signal.SerializeToString(),
+            draft_signal(workflow, workflow.run, asked),
             asked.control,
             target=target,
             run_id=workflow.run.run_id,
@@ -63,6 +57,19 @@ def plan_signal(completion: Completion, command: Command) -> Apply:
         _initiate(completion, initiated, letter)
 
     return apply
+
+
+def draft_signal(
+    workflow: Workflow, sender: Run, asked: SignalExternalWorkflowExecutionCommandAttributes
+) -> bytes:
+    """The event that the target will get."""
+    signal = HistoryEvent()
+    signaled = signal.workflow_execution_signaled_event_attributes
+    signaled.signal_name = asked.signal_name
+    signaled.identity = "history-service"
+    workflow.identify(signaled.external_workflow_execution, sender)
+    fields.copy_fields(asked, signaled, "input", "header")
+    return signal.SerializeToString()
 
 
 def plan_cancel(completion: Completion, command: Command) -> Apply:

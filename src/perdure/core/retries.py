@@ -50,13 +50,13 @@ def next_attempt(
     if failure.application_failure_info.HasField("next_retry_delay"):
         delay = max(0, nanos(failure.application_failure_info.next_retry_delay))
     else:
-        delay = _backoff(policy, attempt)
+        delay = backoff(policy, attempt)
     if expires_at and now + delay > expires_at:
         return enums.RETRY_STATE_TIMEOUT, 0
     return enums.RETRY_STATE_IN_PROGRESS, delay
 
 
-def _backoff(policy: RetryPolicy, attempt: int) -> Nanos:
+def backoff(policy: RetryPolicy, attempt: int) -> Nanos:
     maximum = nanos(policy.maximum_interval)
     try:
         grown = nanos(policy.initial_interval) * policy.backoff_coefficient ** (attempt - 1)

@@ -72,7 +72,7 @@ def admit(workflow: Workflow, request: UpdateWorkflowExecutionRequest) -> str:
         if len(workflow.all(Update)) >= limits.PENDING_UPDATES and not _forget_rejected(workflow):
             raise ResourceExhausted(f"{limits.PENDING_UPDATES} updates of this run are unfinished")
         enqueue(workflow, request)
-    else:
+    elif update.due_at:  # One that a reset put in history does not expire.
         update.due_at = workflow.now + UNACCEPTED_KEPT
         workflow.touch(update)
     return run.run_id
@@ -126,13 +126,15 @@ def undecided(workflow: Workflow) -> list[Update]:
 
 def send(workflow: Workflow, task: WorkflowTask, reply: PollWorkflowTaskQueueResponse) -> None:
     for update in undecided(workflow):
+        update.sent_with = task.lease
+        workflow.touch(update)
+        if not update.request:  # A reset put it in history, where the worker finds it.
+            continue
         message = reply.messages.add()
         message.id = f"{update.name}/request"
         message.protocol_instance_id = update.name
         message.event_id = task.started_id - 1
         message.body.Pack(Request.FromString(update.request))
-        update.sent_with = task.lease
-        workflow.touch(update)
 
 
 def plan_command(completion: Completion, command: Command) -> Apply:
@@ -204,7 +206,8 @@ def _accept(workflow: Workflow, update: Update, acceptance: Acceptance) -> None:
     accepted.protocol_instance_id = update.name
     accepted.accepted_request_message_id = acceptance.accepted_request_message_id
     accepted.accepted_request_sequencing_event_id = acceptance.accepted_request_sequencing_event_id
-    accepted.accepted_request.MergeFromString(update.request)
+    if update.request:
+        accepted.accepted_request.MergeFromString(update.request)
     update.accepted_id, update.request, update.due_at = event.event_id, b"", 0
     workflow.touch(update)
 
@@ -226,10 +229,16 @@ def _complete(workflow: Workflow, update: Update, response: Response) -> None:
 def _finish(
     workflow: Workflow, update: Update, outcome: Outcome, *, cut_short: bool = False
 ) -> None:
-    run = workflow.run
     workflow.remove(update)
+    remember_outcome(workflow, update.name, outcome, cut_short=cut_short)
+
+
+def remember_outcome(
+    workflow: Workflow, update_id: str, outcome: Outcome, *, cut_short: bool = False
+) -> None:
+    run = workflow.run
     receipt = Receipt(run.run_id, refused=cut_short, outcome=outcome.SerializeToString())
-    workflow.give_receipt(_receipt_key(run, update.name), receipt)
+    workflow.give_receipt(_receipt_key(run, update_id), receipt)
 
 
 def _forget_rejected(workflow: Workflow) -> bool:

@@ -1,5 +1,7 @@
 """Reading the events that memory no longer holds."""
 
+from collections.abc import AsyncIterator
+
 from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
@@ -7,8 +9,9 @@ from perdure.api.errors import NotFound
 from perdure.core import fields, history
 from perdure.core.history import Span
 from perdure.core.leases import Grant
+from perdure.core.ledger import attributes_of
 from perdure.store.database import Database
-from perdure.store.workflows import read_events
+from perdure.store.workflows import read_events, read_last_events
 
 
 async def read_page(database: Database, span: Span, page: History) -> bytes:
@@ -18,6 +21,26 @@ async def read_page(database: Database, span: Span, page: History) -> bytes:
     if not chunks:
         raise NotFound("the run's history has been deleted")
     return history.fill_page(page, span, chunks)
+
+
+async def pages(database: Database, span: Span) -> AsyncIterator[History]:
+    while True:
+        page = History()
+        token = await read_page(database, span, page)
+        yield page
+        if not token:
+            return
+        span = history.parse_page_token(token)
+
+
+async def end_of_chain(database: Database, run_id: str) -> tuple[str, bytes]:
+    """The last run of a closed chain, and its last event unless that has been deleted."""
+    while chunk := await database.read(read_last_events(run_id)):
+        event = History.FromString(chunk).events[-1]
+        if not (successor := getattr(attributes_of(event), "new_execution_run_id", "")):
+            return run_id, event.SerializeToString()
+        run_id = successor
+    return run_id, b""
 
 
 async def complete_grant(database: Database, grant: Grant) -> None:

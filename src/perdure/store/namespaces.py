@@ -1,5 +1,7 @@
 """The table of namespaces."""
 
+from collections.abc import Callable
+
 import msgspec
 
 from perdure.core.records import Namespace
@@ -18,3 +20,15 @@ def insert(namespace: Namespace) -> Plan[bool]:
         *(namespace.id, namespace.name, msgspec.msgpack.encode(namespace)),
     )
     return added > 0
+
+
+def update(namespace_id: int, rule: Callable[[Namespace], Namespace]) -> Plan[Namespace]:
+    [(data,)] = yield from fetch(
+        "SELECT data FROM namespaces WHERE id = $1 FOR UPDATE", namespace_id
+    )
+    namespace = rule(msgspec.msgpack.decode(data, type=Namespace))
+    yield from change(
+        "UPDATE namespaces SET name = $2, data = $3 WHERE id = $1",
+        *(namespace_id, namespace.name, msgspec.msgpack.encode(namespace)),
+    )
+    return namespace

@@ -2,6 +2,7 @@
 
 from perdure.engine.calls import (  # noqa: F401
     activities,
+    batches,
     cluster,
     deployments,
     executions,

@@ -1,0 +1,70 @@
+"""What operators do to one workflow: reset it, delete it, or steer its pending activities."""
+
+from functools import partial
+
+from temporalio.api.workflowservice import v1 as api
+
+from perdure.core import activity_controls, deletions
+from perdure.engine import resets
+from perdure.engine.calls.registry import serves, workflow_id_of
+from perdure.engine.node import Caller, Node
+
+
+@serves
+async def reset_workflow_execution(
+    node: Node, request: api.ResetWorkflowExecutionRequest, caller: Caller
+) -> api.ResetWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    workflow_id_of(request.workflow_execution)
+    run_id = await resets.reset(node.database, node.writer, namespace, request)
+    return api.ResetWorkflowExecutionResponse(run_id=run_id)
+
+
+@serves
+async def delete_workflow_execution(
+    node: Node, request: api.DeleteWorkflowExecutionRequest, caller: Caller
+) -> api.DeleteWorkflowExecutionResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(deletions.delete, run_id=request.workflow_execution.run_id)
+    await node.writer.run(namespace, workflow_id_of(request.workflow_execution), rule)
+    return api.DeleteWorkflowExecutionResponse()
+
+
+@serves
+async def pause_activity(
+    node: Node, request: api.PauseActivityRequest, caller: Caller
+) -> api.PauseActivityResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(activity_controls.pause, request=request)
+    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    return api.PauseActivityResponse()
+
+
+@serves
+async def unpause_activity(
+    node: Node, request: api.UnpauseActivityRequest, caller: Caller
+) -> api.UnpauseActivityResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(activity_controls.unpause, request=request)
+    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    return api.UnpauseActivityResponse()
+
+
+@serves
+async def reset_activity(
+    node: Node, request: api.ResetActivityRequest, caller: Caller
+) -> api.ResetActivityResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(activity_controls.reset, request=request)
+    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    return api.ResetActivityResponse()
+
+
+@serves
+async def update_activity_options(
+    node: Node, request: api.UpdateActivityOptionsRequest, caller: Caller
+) -> api.UpdateActivityOptionsResponse:
+    namespace = await node.namespaces.named(request.namespace)
+    rule = partial(activity_controls.update_options, request=request)
+    options = await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    return api.UpdateActivityOptionsResponse(activity_options=options)

@@ -1,0 +1,93 @@
+"""The service that deletes closed runs once their retention has passed, and deleted namespaces."""
+
+import asyncio
+import random
+from collections import defaultdict
+from functools import partial
+
+from msgspec.structs import replace
+
+from perdure.api.errors import Unavailable
+from perdure.core import deletions
+from perdure.core.records import Execution, Namespace
+from perdure.core.time import SECOND, Instant
+from perdure.engine.clock import Clock
+from perdure.engine.duty import Duty
+from perdure.engine.namespaces import Namespaces
+from perdure.engine.writer import Writer
+from perdure.store import batches, retention, summaries
+from perdure.store.database import Database
+from perdure.store.duties import Fence
+
+PAGE = 128
+REST_S = 10.0
+# By then every process has seen that a namespace is deleted, and has stopped adding to it.
+NOTICE = 15 * SECOND
+
+
+class Retention:
+    def __init__(
+        self, database: Database, writer: Writer, namespaces: Namespaces, duty: Duty, clock: Clock
+    ) -> None:
+        self._database = database
+        self._writer = writer
+        self._namespaces = namespaces
+        self._duty = duty
+        self._clock = clock
+        self._page = PAGE
+
+    async def serve_once(self) -> None:
+        await asyncio.sleep(random.uniform(REST_S / 2, REST_S))
+        if any(each.retention or each.deleted_at for each in self._namespaces.known):
+            while await self.purge_once(self._clock.now()):
+                pass
+
+    async def purge_once(self, now: Instant) -> int:
+        """Delete a page of what is due in each namespace. Return how much that was."""
+        fence = await self._duty.hold()
+        if fence is None:
+            return 0
+        deleted = 0
+        # Read afresh, so that a retention which was just made longer is honoured.
+        for namespace in await self._namespaces.refresh():
+            if namespace.deleted_at:
+                if now >= namespace.deleted_at + NOTICE:
+                    deleted += await self._dismantle(fence, namespace)
+            elif namespace.retention:
+                deleted += await self._expire(fence, namespace, now - namespace.retention)
+        return deleted
+
+    async def _expire(self, fence: Fence, namespace: Namespace, before: Instant) -> int:
+        runs = await self._database.read(summaries.closed_before(namespace.id, before, self._page))
+        if jobs := await self._database.read(batches.closed_before(namespace.id, before, PAGE)):
+            await self._database.write(fence.guard(batches.remove(namespace.id, jobs)))
+        return len(jobs) + await self._delete(fence, namespace, runs)
+
+    async def _dismantle(self, fence: Fence, namespace: Namespace) -> int:
+        # The row stays, so that its ID is never given to another. A new name frees the old one.
+        retired_name = f"deleted-{namespace.uuid}"
+        if namespace.name != retired_name:
+            await self._database.write(fence.guard(retention.clear_namespace(namespace.id)))
+            await self._namespaces.change(
+                namespace, lambda found: replace(found, name=retired_name)
+            )
+        runs = await self._database.read(retention.any_runs(namespace.id, self._page))
+        return await self._delete(fence, namespace, runs)
+
+    async def _delete(self, fence: Fence, namespace: Namespace, runs: list[Execution]) -> int:
+        run_ids = defaultdict(list)
+        for run in runs:
+            run_ids[run.workflow_id].append(run.run_id)
+        outcomes = await asyncio.gather(
+            *(
+                self._writer.run_fenced(
+                    fence, namespace, name, partial(deletions.delete_all, run_ids=ids)
+                )
+                for name, ids in run_ids.items()
+            ),
+            return_exceptions=True,
+        )
+        # A page of very long histories can be more than one transaction has time for.
+        stalled = any(isinstance(outcome, Unavailable) for outcome in outcomes)
+        self._page = 1 if stalled else min(2 * self._page, PAGE)
+        return sum(outcome for outcome in outcomes if isinstance(outcome, int))
