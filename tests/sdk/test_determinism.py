@@ -1,7 +1,8 @@
 """Generated workflows: whatever a run decided as it happened, its replay decides again."""
 
 import asyncio
-from contextlib import suppress
+import logging
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
 from hypothesis import given, settings
@@ -136,9 +137,28 @@ def workflow_of(program, endings):
     return generated
 
 
+@asynccontextmanager
+async def failing_on_mismatch():
+    """A run that meets a mismatch would wait for a fix for ever."""
+
+    def alarm(record):
+        if "waiting for a fix" in record.getMessage():
+            task.cancel(record.getMessage())
+        return True
+
+    task, log = asyncio.current_task(), logging.getLogger("perdure.worker")
+    log.addFilter(alarm)
+    try:
+        yield
+    except asyncio.CancelledError as error:
+        raise AssertionError(error) from None
+    finally:
+        log.removeFilter(alarm)
+
+
 async def run_and_replay(program, script, cached):
     live, replayed = [], []
-    async with environment() as env:
+    async with environment() as env, failing_on_mismatch():
         workflow = workflow_of(program, live)
         await env.work("q", [workflow, child, act], max_cached_runs=cached)
         run = await env.client.start(workflow, queue="q")
@@ -151,10 +171,9 @@ async def run_and_replay(program, script, cached):
                 else:
                     await (run.cancel() if action == "cancel" else run.update(action))
         with suppress(perdure.WorkflowFailed):
-            await asyncio.wait_for(run.result(), 60)
+            await run.result()
         # Being evicted unwinds a run too, so only the last ending is the real one.
         ending, history = live[-1], await run.history()
-    assert "NON_DETERMINISTIC" not in history
     replay(history, [workflow_of(program, replayed)])
     assert replayed == [ending]
 

@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass
 
 import pytest
+from temporalio.api.workflowservice import v1 as rpc
 
 import perdure
 from perdure.testing import replay
@@ -244,3 +245,33 @@ async def test_commands_that_the_engine_refuses_show_as_the_problem(app):
 
     await app.work(verbose)
     assert "1000" in (await problem_of(await app.start(verbose))).replace(",", "")
+
+
+async def test_a_turn_whose_commands_were_lost_is_taken_again_from_history(local):
+    engine, completions = local.client.connection.service, []
+
+    class Forgetful:
+        close = engine.close
+
+        async def call(self, request, reply, **options):
+            if isinstance(request, rpc.RespondWorkflowTaskCompletedRequest):
+                completions.append(request)
+                if len(completions) == 2:
+                    void = rpc.RespondWorkflowTaskFailedRequest(
+                        namespace=request.namespace, task_token=request.task_token
+                    )
+                    await engine.call(void, rpc.RespondWorkflowTaskFailedResponse)
+                    raise perdure.NotFound("the write that made this task was lost")
+            return await engine.call(request, reply, **options)
+
+    @perdure.workflow
+    async def order() -> list[str]:
+        return [await reserve("lamp"), await charge("lamp")]
+
+    local.client.connection.service = Forgetful()
+    await local.work(order, reserve, charge, max_activities=2)
+    run = await local.start(order)
+    assert await run.result() == ["reserved lamp", "charged lamp"]
+    history = await events(run)
+    assert history.count("activity_task_scheduled") == 2
+    assert history.count("workflow_task_failed") == 1
