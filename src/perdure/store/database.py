@@ -28,7 +28,11 @@ class Statement(NamedTuple):
     counts: bool = False
 
 
-Plan: TypeAlias = Generator[Statement, Any, T]
+class Together(NamedTuple):
+    plans: tuple["Plan[Any]", ...]
+
+
+Plan: TypeAlias = Generator[Statement | Together, Any, T]
 
 
 def fetch(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()) -> Plan[list[Row]]:
@@ -43,6 +47,15 @@ def change(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()
         return 0
     count: int = yield Statement(sql, args, columns, given, counts=True)
     return count
+
+
+def together(*plans: Plan[Any]) -> Plan[list[Any]]:
+    """Run plans that only write, and that touch different rows, in as few round trips as may be.
+
+    No plan may depend on seeing another's rows. Their first statements lock rows in this order.
+    """
+    results: list[Any] = yield Together(plans)
+    return results
 
 
 class Runner(Protocol):

@@ -7,22 +7,21 @@ import base64
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import asyncpg
-
 from perdure.api.errors import Unavailable
 from perdure.store.channels import Receive, Send
-from perdure.store.postgres import FAULTS
+from perdure.store.sessions import FAULTS, Hosts, describe
 
 # A payload is text of less than 8,000 bytes. One transaction's payloads arrive together.
 PART_CHARACTERS = 7900
 NOTIFY = "SELECT pg_notify($1, part) FROM unnest($2::text[]) part"
+BEHIND_POOLER = "LISTEN does not work through a connection pooler; use --redis"
 
 
 class Notify:
     kind = "notify"
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._hosts = Hosts(url)
 
     @asynccontextmanager
     async def connect(self, topic: str, receive: Receive) -> AsyncIterator[Send]:
@@ -40,23 +39,18 @@ class Notify:
             text = base64.b64encode(message).decode()
             starts = range(0, len(text), PART_CHARACTERS)
             payloads = [f"{starts[-1] - at} {text[at : at + PART_CHARACTERS]}" for at in starts]
-            await connection.execute(NOTIFY, topic, payloads)
+            await (await session.prepare(NOTIFY)).fetch(topic, payloads)
 
         try:
-            connection = await asyncpg.connect(self._url)
+            session = await self._hosts.connect()
+            connection = session.connection
             try:
-                await _refuse_pooler(connection)
+                if not session.is_direct:
+                    # It would take a LISTEN, leave it on a shared connection, and deliver nothing.
+                    raise Unavailable(BEHIND_POOLER)
                 await connection.add_listener(topic, hear)
                 yield send
             finally:
                 connection.terminate()
         except FAULTS as error:
-            raise Unavailable(f"PostgreSQL: {str(error) or 'no answer in time'}") from error
-
-
-async def _refuse_pooler(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
-    """A pooler takes a LISTEN, leaves it on a connection that others use, and delivers nothing."""
-    # It makes up the process ID that it greets with. Nothing is prepared, which it may not allow.
-    same = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid():d}"
-    if await connection.execute(same) != "SELECT 1":
-        raise Unavailable("LISTEN does not work through a connection pooler; use --redis")
+            raise Unavailable(f"PostgreSQL: {describe(error)}") from error

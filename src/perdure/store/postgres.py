@@ -1,21 +1,24 @@
-"""PostgreSQL: everything lives in the schema `perdure`, and no state outlasts a transaction."""
+"""PostgreSQL: everything lives in the schema `perdure`.
+
+Most of a small transaction's cost is its round trips. So on a direct connection the settings are
+made once and a read needs no transaction, and writes that a plan hands over together go as one
+statement. Behind a pooler, every transaction brings its own settings.
+"""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import re
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
-from urllib.parse import urlsplit
+from typing import Any, Self
 
 import asyncpg
 
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
-from perdure.store.database import Plan, Runner, Statement, T, change, fetch
-
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.pool.PoolConnectionProxy[asyncpg.Record]
+from perdure.store.database import Plan, Runner, Statement, T, Together, change, fetch
+from perdure.store.sessions import FAULTS, Hosts, Pool, Session, describe
 
 DIALECT = {
     "text": 'TEXT COLLATE "C"',
@@ -28,180 +31,229 @@ LIST_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'perdure'"
 MIGRATION_LOCK = int.from_bytes(b"perdure")
 PATIENCE_S = 10
 SEARCH_PATIENCE_S = 60
-CONNECTIONS = 8
-SEARCHES = 3
+# Connections of each kind, so that no number of reads can keep a commit waiting.
+READS, WRITES, SEARCHES = 4, 3, 3
 LOOK_S = 0.25
 
-BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL search_path = perdure; SET LOCAL jit = off;"
-)
+SETTINGS = {
+    "search_path": "perdure",
+    "jit": "off",
+    "default_transaction_isolation": "'read committed'",
+    # These free our rows if this process stalls, and end the work of a caller who has given up.
+    "idle_in_transaction_session_timeout": f"'{PATIENCE_S}s'",
+    "statement_timeout": f"'{SEARCH_PATIENCE_S}s'",
+}
+SEARCHING = SETTINGS | {"plan_cache_mode": "force_custom_plan"}
 # Plans are cached, and one made while a table was empty would go on scanning it as it grew.
-BY_KEY = (
-    "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"
-    "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;"
-    "SET LOCAL plan_cache_mode = force_generic_plan;"
-)
-# The timeouts free our rows if this process stalls. A durable commit is not left to the server.
-WRITING = (
-    "SET LOCAL lock_timeout = '5s'; SET LOCAL idle_in_transaction_session_timeout = '10s';"
+BY_KEY = SETTINGS | {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "lock_timeout": "'5s'",
+}
+BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
+# In each transaction, since the server's setting can change while a connection lasts.
+DURABLY = (
     "SELECT set_config('synchronous_commit', 'on', true)"
     " WHERE current_setting('synchronous_commit') = 'off'"
 )
+PATIENTLY = "SET LOCAL statement_timeout = 0;"
 # SQLSTATE classes that blame the statement or its data. Any other error is an outage.
 OUR_FAULT = ("0A", "21", "22", "23", "42", "54")
-FAULTS = (
-    asyncpg.PostgresError,
-    asyncpg.InterfaceError,
-    asyncpg.InternalClientError,
-    OSError,
+# Unless someone has dropped, altered or locked us out of a table.
+TAMPERING = (
+    asyncpg.UndefinedTableError,
+    asyncpg.InsufficientPrivilegeError,
+    asyncpg.InvalidCachedStatementError,
 )
 
 
 class Postgres:
-    def __init__(self, name: str, pool: "asyncpg.Pool[asyncpg.Record]") -> None:
-        self.name = name
-        self._pool = pool
-        self._searches = asyncio.Semaphore(SEARCHES)
+    def __init__(self, hosts: Hosts) -> None:
+        self.name = hosts.name
+        self._reads = Pool(hosts, READS, BY_KEY)
+        self._writes = Pool(hosts, WRITES, BY_KEY)
+        self._searches = Pool(hosts, SEARCHES, SEARCHING)
+        self._pools = (self._reads, self._writes, self._searches)
+        self._tables = schema.tables()
 
     @classmethod
     async def open(cls, url: str, *, create: bool = True) -> Self:
-        name = _without_secrets(url)
+        self = cls(Hosts(url))
         try:
-            pool = await asyncpg.create_pool(
-                url, min_size=1, max_size=CONNECTIONS, timeout=PATIENCE_S, reset=_keep_session
-            )
+            self._reads.give_back(await asyncio.wait_for(self._reads.take(), PATIENCE_S))
         except FAULTS as error:
-            raise UnusableDatabase(f"cannot connect to {name}: {_describe(error)}") from None
-        except ValueError:  # Its text may quote the password.
-            raise UnusableDatabase("the PostgreSQL URL is malformed") from None
-        self = cls(name, pool)
+            raise UnusableDatabase(f"cannot connect to {self.name}: {describe(error)}") from None
         try:
-            if not create and not await self.search(schema.inspect(name, LIST_TABLES)):
-                raise UnusableDatabase(f"{name} holds no Perdure database; check --db")
-            await self._migrate()
+            found = await self.read(schema.inspect(self.name, LIST_TABLES))
+            if not (found or create):
+                raise UnusableDatabase(f"{self.name} holds no Perdure database; check --db")
+            if found < len(schema.migrations()):
+                await self._migrate()
         except BaseException as error:
-            pool.terminate()
+            await self.close()
             if isinstance(error, Unavailable | asyncpg.PostgresError):
-                raise UnusableDatabase(f"cannot prepare {name}: {error}") from None
+                raise UnusableDatabase(f"cannot prepare {self.name}: {describe(error)}") from None
             raise
         return self
 
     async def read(self, plan: Plan[T]) -> T:
-        async with self._begin(BEGIN + BY_KEY, PATIENCE_S) as run:
+        async with self._use(self._reads, PATIENCE_S) as run:
             return await run(plan)
 
     async def search(self, plan: Plan[T]) -> T:
-        begin = BEGIN + "SET LOCAL plan_cache_mode = force_custom_plan"
-        async with self._searches, self._begin(begin, SEARCH_PATIENCE_S) as run:
+        async with self._use(self._searches, SEARCH_PATIENCE_S) as run:
             return await run(plan)
 
     async def write(self, plan: Plan[T]) -> T:
         async with self.transaction() as run:
             return await run(plan)
 
-    @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Runner]:
-        async with self._begin(BEGIN + BY_KEY + WRITING, PATIENCE_S) as run:
-            yield run
+    def transaction(self) -> AbstractAsyncContextManager[Runner]:
+        return self._use(self._writes, PATIENCE_S, DURABLY)
 
     async def others_wrote(self) -> None:
         await asyncio.sleep(LOOK_S)
 
     async def check(self) -> Instant:
-        [(read_only, micros)] = await self.read(
+        [(read_only, missing, micros)] = await self.read(
             fetch(
                 "SELECT current_setting('transaction_read_only') = 'on',"
-                " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+                " ARRAY(SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NULL),"
+                " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
+                self._tables,
             )
         )
         if read_only:
-            await self._pool.expire_connections()
+            self._drop_idle()
             raise Unavailable("PostgreSQL: the database is read-only")
+        if missing:
+            what = "every table" if missing == self._tables else ", ".join(missing)
+            raise Unavailable(f"PostgreSQL: {what} is missing from the schema perdure")
         return int(micros) * 1000
 
     async def close(self) -> None:
-        try:
-            await asyncio.wait_for(self._pool.close(), 2)
-        except FAULTS:
-            self._pool.terminate()
+        for pool in self._pools:
+            pool.close()
 
     async def _migrate(self) -> None:
-        if await self.search(schema.inspect(self.name, LIST_TABLES)) == len(schema.migrations()):
-            return
-        async with self._begin(BEGIN, None) as run:
+        async with self._use(self._searches, None, PATIENTLY + DURABLY) as run:
             await run(fetch("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK))
             # Asked first, because even IF NOT EXISTS needs the right to create schemas.
             if not await run(fetch("SELECT 1 FROM pg_namespace WHERE nspname = 'perdure'")):
                 await run(change("CREATE SCHEMA perdure"))
             await run(schema.migrate(self.name, LIST_TABLES, DIALECT))
+        self._searches.drop_idle()
 
     @asynccontextmanager
-    async def _begin(self, begin: str, patience_s: float | None) -> AsyncIterator[Runner]:
+    async def _use(
+        self, pool: Pool, patience_s: float | None, opening: str = ""
+    ) -> AsyncIterator[Runner]:
+        """Lend a session, inside a transaction if there is an `opening` for one or a pooler."""
         try:
-            async with asyncio.timeout(patience_s), self._pool.acquire() as connection:
+            async with asyncio.timeout(patience_s):
+                session = await pool.take()
+                connection = session.connection
+                if not session.is_direct:
+                    opening = pool.set_locally + opening
                 try:
-                    await connection.execute(begin)
-                    yield partial(_run, connection)
-                    await connection.execute("COMMIT")
-                except (*FAULTS, asyncio.CancelledError):
-                    _drop(connection)  # It may be dead, or attached to a demoted server.
+                    if opening:
+                        await connection.execute(BEGIN + opening)
+                    try:
+                        yield partial(_run, session)
+                    except Exception as error:
+                        if opening and not isinstance(error, FAULTS):
+                            await connection.execute("ROLLBACK")
+                        raise
+                    if opening:
+                        await connection.execute("COMMIT")
+                except BaseException as error:
+                    if isinstance(error, FAULTS) or not isinstance(error, Exception):
+                        connection.terminate()  # It may be dead, or in the middle of something.
                     raise
-                except Exception:
-                    await connection.execute("ROLLBACK")
-                    raise
+                finally:
+                    pool.give_back(session)
         except FAULTS as error:
-            if (getattr(error, "sqlstate", None) or "").startswith(OUR_FAULT):
+            sqlstate = getattr(error, "sqlstate", None) or ""
+            if sqlstate.startswith(OUR_FAULT) and not isinstance(error, TAMPERING):
                 raise
-            raise Unavailable(f"PostgreSQL: {_describe(error)}") from error
+            self._drop_idle()  # Or else each would have to be found dead in turn.
+            raise Unavailable(f"PostgreSQL: {describe(error)}") from error
+
+    def _drop_idle(self) -> None:
+        for pool in self._pools:
+            pool.drop_idle()
 
 
-async def _run(connection: "Connection", plan: Plan[T]) -> T:
-    result = None
+async def _run(session: Session, plan: Plan[T]) -> T:
+    result: Any = None
     while True:
         try:
-            statement = plan.send(result)
+            step = plan.send(result)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
-        result = await _execute(connection, statement)
+        if isinstance(step, Together):
+            result = await _run_together(session, step.plans)
+        else:
+            result = await _execute(session, step)
 
 
-async def _execute(connection: "Connection", statement: Statement) -> Any:
+async def _run_together(session: Session, plans: tuple[Plan[Any], ...]) -> list[Any]:
+    """Join the first writes of all the plans into one statement, then the second, and so on."""
+    results: list[Any] = [None] * len(plans)
+    going: Iterable[int] = range(len(plans))
+    while True:
+        writes: dict[int, Statement] = {}
+        for index in going:
+            try:
+                step = plans[index].send(results[index])
+            except StopIteration as finished:
+                results[index] = finished.value
+            else:
+                assert isinstance(step, Statement) and step.counts, "only writes go together"
+                writes[index] = step
+        if not writes:
+            return results
+        shapes = tuple((each.sql, each.columns, len(each.args)) for each in writes.values())
+        joined = await session.prepare(_join(shapes))
+        [counts] = await joined.fetch(*[arg for each in writes.values() for arg in _args(each)])
+        for index, count in zip(writes, counts, strict=True):
+            results[index] = count
+        going = writes
+
+
+async def _execute(session: Session, statement: Statement) -> Any:
     sql = _translate(statement.sql, statement.columns, len(statement.args))
-    args = (*statement.args, *zip(*statement.given, strict=True))
+    prepared = await session.prepare(sql)
+    rows = await prepared.fetch(*_args(statement))
     if not statement.counts:
-        return await connection.fetch(sql, *args)
-    count = (await connection.execute(sql, *args)).rpartition(" ")[2]
+        return rows
+    count = (prepared.get_statusmsg() or "").rpartition(" ")[2]
     return int(count) if count.isdigit() else 0
 
 
+def _args(statement: Statement) -> tuple[object, ...]:
+    return (*statement.args, *zip(*statement.given, strict=True))
+
+
 @lru_cache(maxsize=512)
-def _translate(sql: str, columns: str, parameters: int) -> str:
-    """Pass `given` as one array for each column."""
-    if not columns:
-        return sql
-    names, types = zip(*(column.split() for column in columns.split(",")), strict=True)
-    arrays = ", ".join(f"${number}::{kind}[]" for number, kind in enumerate(types, parameters + 1))
-    return f"WITH given({', '.join(names)}) AS (SELECT * FROM unnest({arrays})) {sql}"
+def _translate(sql: str, columns: str, parameters: int, offset: int = 0) -> str:
+    """Pass `given` as one array for each column, and number the parameters from after `offset`."""
+    if columns:
+        names, types = zip(*(column.split() for column in columns.split(",")), strict=True)
+        arrays = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(types, parameters + 1))
+        sql = f"WITH given({', '.join(names)}) AS (SELECT * FROM unnest({arrays})) {sql}"
+    return re.sub(r"\$(\d+)", lambda match: f"${int(match[1]) + offset}", sql) if offset else sql
 
 
-def _drop(connection: "Connection") -> None:
-    with suppress(asyncpg.InterfaceError):  # The pool has already taken back a closed one.
-        connection.terminate()
-
-
-async def _keep_session(connection: object) -> None:
-    """Replaces the pool's reset query, as there is no session state to reset."""
-
-
-def _describe(error: BaseException) -> str:
-    return str(error) or "no answer in time"
-
-
-def _without_secrets(url: str) -> str:
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise UnusableDatabase("the PostgreSQL URL is malformed") from None
-    if "@" in parts.path + parts.fragment:
-        raise UnusableDatabase("percent-encode the special characters in the PostgreSQL password")
-    return f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+@lru_cache(maxsize=512)
+def _join(shapes: tuple[tuple[str, str, int], ...]) -> str:
+    """One statement that makes these writes in order, as it counts the rows of each."""
+    writes, counts, offset = [], [], 0
+    for n, (sql, columns, parameters) in enumerate(shapes):
+        writes.append(f"write{n} AS ({_translate(sql, columns, parameters, offset)} RETURNING 1)")
+        counts.append(f"(SELECT count(*) FROM write{n})")
+        offset += parameters + (columns.count(",") + 1 if columns else 0)
+    return f"WITH {', '.join(writes)} SELECT {', '.join(counts)}"

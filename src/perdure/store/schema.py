@@ -1,5 +1,6 @@
 """Numbered migrations. The schema's version is the number of the last one applied."""
 
+import re
 from collections.abc import Mapping
 from importlib.resources import files
 from string import Template
@@ -13,6 +14,10 @@ VERSION_TABLE = "perdure_migrations"
 def migrations() -> list[str]:
     folder = files("perdure.store") / "migrations"
     return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda f: f.name)]
+
+
+def tables() -> list[str]:
+    return re.findall(r"^CREATE TABLE (\w+)", "\n".join(migrations()), re.MULTILINE)
 
 
 def inspect(name: str, list_tables: str) -> Plan[int]:

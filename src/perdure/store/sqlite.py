@@ -17,7 +17,7 @@ import apsw
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
-from perdure.store.database import Plan, Runner, Statement, T
+from perdure.store.database import Plan, Runner, Statement, T, Together
 
 MEMORY = ":memory:"
 DIALECT = {
@@ -89,7 +89,9 @@ class Connection:
         await self.call(self.sqlite.close)
         self._thread.shutdown(wait=False)
 
-    def _execute(self, statement: Statement) -> object:
+    def _execute(self, statement: Statement | Together) -> object:
+        if isinstance(statement, Together):
+            return [self.run(plan) for plan in statement.plans]
         rows: list[Any] = []
         count = 0
         for sql, args in _expand(statement):

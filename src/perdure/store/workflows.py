@@ -1,10 +1,11 @@
 """Loading workflows, and saving many of them in one transaction."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 import msgspec
+from temporalio.api.history.v1 import History
 
 from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run, Task, queue_of
 from perdure.core.routing import bucket_of
@@ -12,7 +13,7 @@ from perdure.core.time import Instant, tightest
 from perdure.core.versioning import pin_of
 from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
 from perdure.store import summaries
-from perdure.store.database import Plan, Row, change, fetch
+from perdure.store.database import Plan, Row, change, fetch, together
 
 # A namespace's ID and a workflow ID.
 Key: TypeAlias = tuple[int, str]
@@ -22,6 +23,15 @@ ABSENT = 0
 # Every table that has rows of a run.
 RUN_TABLES = ("runs", "run_details", "events", "receipts")
 _IN_NO_QUEUE = (None,) * 7
+# The last three rows of events, marked by a negative "version". A task or a result needs them next.
+_TAIL = (
+    " UNION ALL SELECT w.namespace_id, w.workflow_id, -e.last_id,"
+    " CASE WHEN length(e.data) <= 16384 THEN e.data END, NULL"
+    " FROM given CROSS JOIN workflows w CROSS JOIN events e"
+    " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
+    " AND e.run_id = w.run_id AND e.last_id >= coalesce((SELECT last_id FROM events"
+    " WHERE run_id = w.run_id ORDER BY last_id DESC LIMIT 1 OFFSET 2), 0)"
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_run = msgspec.msgpack.Decoder(Run).decode
@@ -55,6 +65,7 @@ class Loaded:
     run: Run | None = None
     items: list[Item] = field(default_factory=list)
     sizes: Sizes = field(default_factory=Sizes)
+    tail: list[Chunk] = field(default_factory=list)
 
 
 class Write(NamedTuple):
@@ -125,14 +136,14 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
 def save(writes: list[Write], version: int) -> Plan[list[Write]]:
     """Store each write whose workflow is still at the version that it read. Return those."""
     writes = sorted(writes, key=lambda write: write.key)  # Lock in one order, against deadlocks.
-    claimed = yield from change(
+    created = change(
         "INSERT INTO workflows SELECT namespace_id, workflow_id, $1, run_id FROM given"
         " WHERE true ON CONFLICT DO NOTHING",
         version,
         columns=f"{KEY}, run_id text",
         given=[(*w.key, w.run_id) for w in writes if w.version_read == ABSENT],
     )
-    claimed += yield from change(
+    replaced = change(
         "UPDATE workflows SET version = $1, run_id = given.run_id FROM given"
         " WHERE workflows.namespace_id = given.namespace_id"
         " AND workflows.workflow_id = given.workflow_id AND workflows.version = given.version",
@@ -140,32 +151,39 @@ def save(writes: list[Write], version: int) -> Plan[list[Write]]:
         columns=f"{KEY}, version bigint, run_id text",
         given=[(*w.key, w.version_read, w.run_id) for w in writes if w.version_read != ABSENT],
     )
-    if claimed < len(writes):
+    if sum((yield from together(created, replaced))) < len(writes):
         found = yield from versions([write.key for write in writes])
         writes = [write for write in writes if found.get(write.key) == version]
-    yield from change(
+    yield from together(*_row_writes(writes))
+    if shrinking := [write for write in writes if write.deleted_runs or not write.run_id]:
+        yield from _delete(shrinking)
+    return writes
+
+
+def _row_writes(writes: list[Write]) -> Iterator[Plan[object]]:
+    yield change(
         "INSERT INTO runs SELECT * FROM given WHERE true"
         " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
         columns=f"run_id text, {KEY}, data bytea",
         given=[row for write in writes for row in write.runs],
     )
-    yield from change(
+    yield change(
         "INSERT INTO run_details SELECT * FROM given WHERE true"
         " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
         columns="run_id text, data bytea",
         given=[row for write in writes for row in write.details],
     )
-    yield from change(
+    yield change(
         "INSERT INTO events SELECT * FROM given",
         columns="run_id text, last_id bigint, data bytea",
         given=[row for write in writes for row in write.events],
     )
-    yield from change(
+    yield change(
         "DELETE FROM pending WHERE (namespace_id, workflow_id, id) IN (SELECT * FROM given)",
         columns=f"{KEY}, id bigint",
         given=[row for write in writes for row in write.removed],
     )
-    yield from change(
+    yield change(
         "INSERT INTO pending SELECT * FROM given WHERE true"
         " ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET due_at = excluded.due_at,"
         " queue_kind = excluded.queue_kind, queue = excluded.queue, pin = excluded.pin,"
@@ -175,17 +193,14 @@ def save(writes: list[Write], version: int) -> Plan[list[Write]]:
         " lane text, ready_at bigint, bucket bigint, weight float8, data bytea",
         given=[row for write in writes for row in write.items],
     )
-    yield from change(
+    yield change(
         "INSERT INTO receipts SELECT * FROM given WHERE true"
         " ON CONFLICT (namespace_id, workflow_id, request)"
         " DO UPDATE SET run_id = excluded.run_id, data = excluded.data",
         columns=f"{KEY}, request text, run_id text, data bytea",
         given=[row for write in writes for row in write.receipts],
     )
-    yield from summaries.save([run for write in writes for run in write.projected])
-    if shrinking := [write for write in writes if write.deleted_runs or not write.run_id]:
-        yield from _delete(shrinking)
-    return writes
+    yield summaries.save([run for write in writes for run in write.projected])
 
 
 def _delete(writes: list[Write]) -> Plan[None]:
@@ -217,7 +232,7 @@ def versions(keys: Collection[Key], *, lock: bool = False) -> Plan[dict[Key, int
     return {(namespace_id, workflow_id): version for namespace_id, workflow_id, version in rows}
 
 
-def load(keys: list[Key]) -> Plan[dict[Key, Loaded]]:
+def load(keys: list[Key], *, with_tail: bool = False) -> Plan[dict[Key, Loaded]]:
     # One statement, so that a workflow's run and items come from the same commit.
     rows = yield from fetch(
         "SELECT w.namespace_id, w.workflow_id, w.version, r.data, d.data"
@@ -226,22 +241,41 @@ def load(keys: list[Key]) -> Plan[dict[Key, Loaded]]:
         " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
         " UNION ALL SELECT p.namespace_id, p.workflow_id, NULL, p.data, NULL"
         " FROM given CROSS JOIN pending p"
-        " WHERE p.namespace_id = given.namespace_id AND p.workflow_id = given.workflow_id",
+        " WHERE p.namespace_id = given.namespace_id AND p.workflow_id = given.workflow_id"
+        + (_TAIL if with_tail else ""),
         columns=KEY,
         given=keys,
     )
     found = {key: Loaded() for key in keys}
+    tails: dict[Key, dict[int, bytes | None]] = {}
     for namespace_id, workflow_id, version, data, details in rows:
         loaded = found[namespace_id, workflow_id]
         if version is None:
             item = _decode_item(data)
             loaded.items.append(item)
             loaded.sizes.put(item.id, len(data))
+        elif version < 0:
+            tails.setdefault((namespace_id, workflow_id), {})[-version] = data
         else:
             loaded.version, loaded.run = version, data and decode_run(data, details)
     for loaded in found.values():
         loaded.items.sort(key=lambda item: item.id)
+    for key, tail in tails.items():
+        if run := found[key].run:
+            found[key].tail = _chunks(run.run_id, tail)
     return found
+
+
+def _chunks(run_id: str, rows: dict[int, bytes | None]) -> list[Chunk]:
+    """Those after the last row that was left out for its size."""
+    chunks: list[Chunk] = []
+    for last_id, data in sorted(rows.items()):
+        if data is None:
+            chunks = []
+            continue
+        first_id = chunks[-1].last_id + 1 if chunks else History.FromString(data).events[0].event_id
+        chunks.append(Chunk(run_id, first_id, last_id, data))
+    return chunks
 
 
 def load_runs(wanted: Iterable[tuple[Key, str]]) -> Plan[dict[tuple[Key, str], Run]]:
