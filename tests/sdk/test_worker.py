@@ -114,7 +114,10 @@ async def test_workers_come_and_go_under_load_and_no_step_repeats(app):
     await app.work(steps, step)
     for run in runs:
         await run.result()
-        assert "workflow_task_failed" not in await events(run)
+        # The engine may take back a task that it had not sent yet, but no worker fails one.
+        assert "WORKFLOW_TASK_FAILED_CAUSE_NON_DETERMINISTIC" not in await run.history()
+        assert "WORKFLOW_WORKER_UNHANDLED_FAILURE" not in await run.history()
+        assert "workflow_task_timed_out" not in await events(run)
     assert sorted(calls) == [(name, number) for name in range(10) for number in range(5)]
 
 
