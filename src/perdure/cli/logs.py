@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 from datetime import UTC, datetime
 from typing import Literal
@@ -14,7 +15,8 @@ _BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 def configure(level: Level, log_format: Format) -> None:
     as_text = log_format == "text" or (log_format == "auto" and sys.stderr.isatty())
-    handler = logging.StreamHandler()
+    # A descriptor of its own, as the listener mutes number 2 while it starts.
+    handler = logging.StreamHandler(os.fdopen(os.dup(2), "w", errors="backslashreplace"))
     handler.setFormatter(_Text() if as_text else _Json())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
 

@@ -91,6 +91,7 @@ class Reading:
         filter_type = request.history_event_filter_type
         self._only_close = filter_type == enums.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
         self._follow = request.wait_new_event
+        self.awaits_close = self._only_close and self._follow
         self._page_events = max(0, request.maximum_page_size) or PAGE_EVENTS
         self.run_id = request.execution.run_id
         self._resumed = None
@@ -101,7 +102,7 @@ class Reading:
             self.run_id = self._resumed.run_id
 
     def advance(self, workflow: Workflow) -> tuple[Span, bytes | None] | Wait:
-        if self._only_close and self._follow and not workflow.find_run(self.run_id).closed_at:
+        if self.awaits_close and not workflow.find_run(self.run_id).closed_at:
             return WAIT  # The usual case, met at each step of the run, so it is kept short.
         span, chunks = self.stay(workflow)
         return WAIT if span.follow and span.first_id > span.last_id else (span, chunks)

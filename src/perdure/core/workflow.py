@@ -373,6 +373,9 @@ class Workflow:
         self._tail_bytes += len(data)
         self.changes.chunks.append(chunk)
 
+    def recall_tail(self, chunks: list[Chunk]) -> None:
+        self.tail, self._tail_bytes = chunks, sum(len(chunk.data) for chunk in chunks)
+
     def forget_tail(self) -> None:
         if self.now >= self.tail_wanted_until:
             self.tail, self._tail_bytes = [], 0

@@ -119,6 +119,13 @@ class Backlog:
             del self._lanes[lane.name]
         return task
 
+    def discard(self, name: str, task: Ready) -> None:
+        lane = self._lanes.get(name)
+        if lane and task in lane.held:
+            lane.held.remove(task)
+            lane.tasks.remove(task)
+            heapq.heapify(lane.tasks)
+
     def drain(self) -> list[Ready]:
         tasks = [task for lane in self._order for task in lane.tasks]
         self._lanes, self._order = {}, []

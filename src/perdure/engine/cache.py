@@ -27,6 +27,8 @@ class Operation:
     early: Callable[[Any], bool] | None = None
     # Whether to stay when the rule says `WAIT`, rather than reply with that.
     patient: bool = False
+    # It says `WAIT` for as long as the current run is open.
+    for_close: bool = False
     # What it changes commits only while this holds.
     fence: Fence | None = None
     result: Any = None
@@ -55,6 +57,8 @@ class Slot:
     losses: int = 0
     # How many alarms the writer had heard when this version was last confirmed.
     confirmed_in: int = -1
+    # Another process has written since, but nothing that the parked operations wait for.
+    is_stale: bool = False
     idle_bytes: int = 0
     # That of any decided operation.
     fence: Fence | None = None
@@ -63,7 +67,7 @@ class Slot:
         """Drop the workflow. What was decided on it and is not committing is decided again."""
         self.workflow, self.needs, self.fence = None, None, None
         self.losses += 1
-        self.confirmed_in = -1
+        self.confirmed_in, self.is_stale = -1, False
         self.undecided.extendleft(reversed([*self.decided, *self.parked]))
         self.decided, self.parked = [], {}
 

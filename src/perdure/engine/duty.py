@@ -70,7 +70,9 @@ class Duty:
         if self._fence and not is_ours:
             log.info("scheduler_duty_lost", extra={"host": found.host, "pid": found.pid})
             self._fence.is_broken, self._fence = True, None
-        is_free = found.expires_at <= now or (not self._has_asked and _has_died(found))
+        # One that is far ahead was written before the database's clock was set back.
+        is_running = now < found.expires_at <= now + 2 * LEASE
+        is_free = not is_running or (not self._has_asked and _has_died(found))
         self._has_asked = True
         if not (is_ours or is_free):
             return

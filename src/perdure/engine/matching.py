@@ -28,7 +28,8 @@ from perdure.engine.budgets import Budget, Budgets
 from perdure.engine.cache import Operation
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
-from perdure.engine.news import Offer
+from perdure.engine.news import News
+from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
 from perdure.store import catalog as catalog_store
 from perdure.store.budgets import Account
@@ -86,10 +87,13 @@ class Line:
 
 
 class Matching:
-    def __init__(self, database: Database, writer: Writer, catalog: Catalog, clock: Clock) -> None:
+    def __init__(
+        self, database: Database, writer: Writer, catalog: Catalog, wakeups: Wakeups, clock: Clock
+    ) -> None:
         self._database = database
         self._writer = writer
         self._catalog = catalog
+        self._wakeups = wakeups
         self.budgets = Budgets(database, clock, self._match_limited)
         self._loop = asyncio.get_running_loop()
         self._lines: dict[tuple[Queue, str], Line] = {}
@@ -155,22 +159,24 @@ class Matching:
         for line in lines:
             self._match(line)
 
-    def hear_of(self, offers: list[Offer], queues: set[Queue]) -> None:
-        """Other processes have tasks that their own pollers have not taken."""
+    def hear_of(self, news: News) -> None:
+        """Follow the tasks that another process has made, and those that its pollers take."""
+        for queue, version, lane, task in news.claims:
+            if line := self._lines.get((queue, version)):
+                line.backlog.discard(lane, task)
         target = self._catalog.routing.target
-        for queue, pin, lane, task in offers:
+        for queue, pin, lane, task in news.offers:
             is_sticky = queue.kind is QueueKind.STICKY
             version = UNVERSIONED if is_sticky else target(queue, pin, task.workflow_id)
             if line := self._lines.get((queue, version)):
-                # A hint that is kept for later would most likely be taken where it was made.
-                if line.waiting:
+                if self._is_attended(line):
                     line.backlog.add(lane, task)
                     self._match(line)
                 else:
                     line.backlog.doubt()
-        if queues:
+        if news.queues:
             for line in self._lines.values():
-                if line.queue in queues:
+                if line.queue in news.queues:
                     self._doubt(line)
 
     async def stop_worker(self, namespace: Namespace, worker: str, sticky_queue: str) -> None:
@@ -252,6 +258,7 @@ class Matching:
             if poller.reply.done():  # Cancelled, and not yet awake to leave the line.
                 continue
             task = backlog.pop(lane)
+            self._wakeups.tell_claim(line.queue, line.version, lane.name, task)
             if budgets:
                 poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]
             self._lease(poller, task.workflow_id, task.task_id, task.ready_at)

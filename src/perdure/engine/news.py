@@ -14,6 +14,8 @@ class Changed(NamedTuple):
     namespace_id: int
     workflow_id: str
     version: int
+    # Empty if the current run has closed.
+    open_run_id: str
 
 
 class Offer(NamedTuple):
@@ -25,12 +27,22 @@ class Offer(NamedTuple):
     task: Ready
 
 
+class Claim(NamedTuple):
+    """A task that a poller has taken, so that others can drop their hints of it."""
+
+    queue: Queue
+    version: str
+    lane: str
+    task: Ready
+
+
 class News(msgspec.Struct, omit_defaults=True):
     """With nothing but its sender, it says that the sender is there."""
 
     sender: int
     changed: list[Changed] = []
     offers: list[Offer] = []
+    claims: list[Claim] = []
     # Queues with more new tasks than are worth naming.
     queues: set[Queue] = set()
     # The earliest new deadline of any workflow, and of any schedule.

@@ -99,7 +99,7 @@ class Node:
         )
         self.attribute_types = environment.attribute_types
         self.writer = Writer(database, environment, clock, self.ids, self)
-        self.matching = Matching(database, self.writer, self.catalog, clock)
+        self.matching = Matching(database, self.writer, self.catalog, self.wakeups, clock)
         self.roster = Roster(database, self.catalog, clock)
         self.departures = Departures(
             database, self.namespaces, self.matching, self.roster, self.wakeups, clock
@@ -201,11 +201,11 @@ class Node:
 
     def _hear(self, news: News) -> None:
         # First the workflows, so that no offer is checked against stale state.
-        for namespace_id, workflow_id, version in news.changed:
-            self.writer.hear_of((namespace_id, workflow_id), version)
+        for namespace_id, workflow_id, version, open_run_id in news.changed:
+            self.writer.hear_of((namespace_id, workflow_id), version, open_run_id)
         for departure in news.departures:
             self.background.spawn(self._follow_departure(departure))
-        self.matching.hear_of(news.offers, news.queues)
+        self.matching.hear_of(news)
         if news.due_at:
             self.deadlines.alarm.expect(news.due_at + DEADLINE_HEAD_START)
         if news.schedule_due_at:

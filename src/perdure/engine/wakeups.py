@@ -5,25 +5,26 @@ which each peer is heard, so nodes with Redis and embedded processes without it 
 """
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from perdure.core import leases
-from perdure.core.records import AnyTask, queue_of
+from perdure.core.records import AnyTask, Queue, queue_of
 from perdure.core.time import Instant, tightest
 from perdure.core.versioning import pin_of
 from perdure.core.workflow import Workflow
 from perdure.engine import news
 from perdure.engine.background import Background
 from perdure.engine.links import Link
-from perdure.engine.news import Changed, News, Offer
+from perdure.engine.news import Changed, Claim, News, Offer
 from perdure.store.channels import Channel
 from perdure.store.departures import Departure
 from perdure.store.queues import Ready
 
 OFFERS_PER_QUEUE = 32
+MOST_CLAIMS = 1024
 FAREWELL_S = 0.25
 
 
@@ -41,6 +42,7 @@ class Wakeups:
         self._links = [Link(channel, me, hear) for channel in channels]
         self.has_channels = bool(channels)
         self._news: News | None = None
+        self._claims: deque[Claim] = deque(maxlen=MOST_CLAIMS)
         self._ready: list[tuple[Workflow, list[AnyTask]]] = []
 
     @property
@@ -71,9 +73,15 @@ class Wakeups:
 
     def tell_commit(self, workflow: Workflow, version: int, ready: list[AnyTask]) -> None:
         if draft := self._draft():
-            draft.changed.append(Changed(workflow.namespace.id, workflow.id, version))
+            open_run_id = workflow.run.run_id if workflow.is_open else ""
+            draft.changed.append(Changed(workflow.namespace.id, workflow.id, version, open_run_id))
             if ready:
                 self._ready.append((workflow, ready))
+
+    def tell_claim(self, queue: Queue, version: str, lane: str, task: Ready) -> None:
+        """It goes with the next message, which the lease's own commit is about to cause."""
+        if self._has_peers():
+            self._claims.append(Claim(queue, version, lane, task))
 
     def tell_deadline(self, due_at: Instant) -> None:
         if draft := self._draft():
@@ -93,19 +101,21 @@ class Wakeups:
 
     def _draft(self) -> News | None:
         """The next message, or None if nobody would hear it."""
-        if self._news is None:
-            for link in self._links:
-                if link.peers:
-                    self._news = News(self._me)
-                    asyncio.get_running_loop().call_soon(self._flush)
-                    break
+        if self._news is None and self._has_peers():
+            self._news = News(self._me)
+            asyncio.get_running_loop().call_soon(self._flush)
         return self._news
+
+    def _has_peers(self) -> bool:
+        return self.has_channels and any(link.peers for link in self._links)
 
     def _flush(self) -> None:
         draft, self._news = self._news, None
         if draft is None:
             return
         self._add_offers(draft)
+        draft.claims = list(self._claims)
+        self._claims.clear()
         message, reached = news.encode(draft), set[int]()
         for link in self._links:
             if link.peers.keys() - reached:

@@ -11,6 +11,7 @@ If another process wrote first, the workflow is dropped and its operations are d
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -94,6 +95,8 @@ class Writer:
         self._waits_ended = False
         # Counts the times that another process may have written.
         self._alarms = 0
+        # Others take turns at the workflows, so most loads are of one that is in mid-step.
+        self._is_shared = False
 
     def start(self, background: Background) -> None:
         background.repeat(self._load_once)
@@ -141,10 +144,12 @@ class Writer:
         workflow_id: str,
         rule: Callable[[Workflow], T | Wait],
         patience_s: float,
+        *,
+        for_close: bool = False,
     ) -> T | Wait:
         """Apply a rule each time the workflow changes, until it stops saying `WAIT`."""
         operation = Operation(namespace, rule, self._loop.create_future())
-        operation.patient = not self._waits_ended
+        operation.patient, operation.for_close = not self._waits_ended, for_close
         slot = self.submit(workflow_id, operation)
         timer = self._loop.call_later(patience_s, self._end_wait, slot, operation)
         try:
@@ -156,9 +161,12 @@ class Writer:
 
     def submit(self, workflow_id: str, operation: Operation, *, likely_new: bool = False) -> Slot:
         slot = self._cache.take((operation.namespace.id, workflow_id))
-        if len(slot.undecided) + len(slot.parked) >= QUEUED_PER_WORKFLOW:
+        # Calls that await the workflow must not crowd out the steps that they are waiting for.
+        if len(slot.undecided) + operation.patient * len(slot.parked) >= QUEUED_PER_WORKFLOW:
             _answer(operation, ResourceExhausted("too many calls are waiting for this workflow"))
             return slot
+        if slot.is_stale:
+            slot.forget_state()
         if likely_new and slot.workflow is None and not slot.undecided and slot.committing is None:
             self._install(slot, operation.namespace, store.Loaded())
         slot.undecided.append(operation)
@@ -172,8 +180,9 @@ class Writer:
             if slot.parked:
                 self._want_commit(slot)
 
-    def hear_of(self, key: Key, version: int) -> None:
+    def hear_of(self, key: Key, version: int, open_run_id: str) -> None:
         """Another process has committed this version. Reloading costs less than losing a commit."""
+        self._is_shared = True
         slot = self._cache.busy.get(key)
         if slot is None:
             self._cache.drop_idle(key, version)
@@ -184,6 +193,8 @@ class Writer:
         elif slot.decided or slot.committing is not None or slot.undecided:
             slot.confirmed_in = -1
             self._want_commit(slot)
+        elif _waits_only_for_close(slot, open_run_id):
+            slot.is_stale = True
         else:
             slot.forget_state()
             self._decide(slot)
@@ -199,6 +210,12 @@ class Writer:
         return not any(
             slot.undecided or slot.decided or slot.committing for slot in self._cache.busy.values()
         )
+
+    async def flush(self, namespace: Namespace) -> None:
+        """Return once all that is queued now has had its turn to be loaded, and to be committed."""
+        for likely_new in (False, True):
+            with suppress(ServiceError):  # No workflow has the empty ID.
+                await self.run(namespace, "", lambda _: None, likely_new=likely_new)
 
     def abandon(self) -> None:
         """Answer whatever is left, once the loops have stopped."""
@@ -291,7 +308,7 @@ class Writer:
             if workflow is None:  # What is about to be read needs no confirming for a wait.
                 slot.confirmed_in = self._alarms
         try:
-            plan = _load_plan([(slot.key, needs) for slot, _, needs, _ in asked])
+            plan = _load_plan([(slot.key, needs) for slot, _, needs, _ in asked], self._is_shared)
             workflows, runs, receipts, types = await run(plan)
         except Exception as error:
             if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
@@ -322,6 +339,8 @@ class Writer:
             self._environment, namespace, slot.key[1], loaded.run, loaded.items
         )
         slot.version, slot.sizes = loaded.version, loaded.sizes
+        if loaded.tail:
+            slot.workflow.recall_tail(loaded.tail)
 
     def _refuse_undecided(self, slot: Slot, error: ServiceError) -> None:
         while slot.undecided:
@@ -452,6 +471,11 @@ def _answer(operation: Operation, error: Exception | None = None) -> None:
         operation.reply.set_result(operation.result)
 
 
+def _waits_only_for_close(slot: Slot, open_run_id: str) -> bool:
+    run = slot.workflow.current if slot.workflow else None
+    return run is not None and run.run_id == open_run_id and all(o.for_close for o in slot.parked)
+
+
 def _refusal(error: Exception, event: str) -> ServiceError:
     if isinstance(error, Unavailable):
         return error
@@ -468,9 +492,9 @@ def _take(slots: dict[Slot, None], more: asyncio.Event) -> list[Slot]:
     return taken
 
 
-def _load_plan(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, ...]]:
+def _load_plan(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
     extras = [(key, needs) for key, needs in wanted if needs]
-    workflows = yield from store.load([key for key, needs in wanted if not needs])
+    workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)
     runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
     receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
     types = yield from attributes.load({key[0] for key, n in extras if n.attribute_types})

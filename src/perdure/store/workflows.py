@@ -215,7 +215,7 @@ def _delete(writes: list[Write]) -> Plan[None]:
     yield from change(
         "DELETE FROM workflows WHERE (namespace_id, workflow_id) IN (SELECT * FROM given)"
         " AND NOT EXISTS (SELECT 1 FROM pending p WHERE p.namespace_id = workflows.namespace_id"
-        " AND p.workflow_id = workflows.workflow_id)",
+        " AND p.workflow_id = workflows.workflow_id LIMIT 1 OFFSET 0)",
         columns=KEY,
         given=[write.key for write in writes if not write.run_id],
     )

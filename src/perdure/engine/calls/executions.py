@@ -109,7 +109,9 @@ async def get_workflow_execution_history(
     reading = history.Reading(request)
     if request.wait_new_event and not reading.run_id:  # A wait stays with the run that it began on.
         reading.run_id = await node.writer.run(namespace, workflow_id, lambda w: w.run.run_id)
-    found = await node.writer.watch(namespace, workflow_id, reading.advance, caller.patience_s)
+    found = await node.writer.watch(
+        namespace, workflow_id, reading.advance, caller.patience_s, for_close=reading.awaits_close
+    )
     if found is WAIT:
         found = await node.writer.run(namespace, workflow_id, reading.stay)
     span, chunks = found

@@ -1,0 +1,202 @@
+"""News alone moves work between engines: in these tests, none ever looks in the database for it."""
+
+import asyncio
+from datetime import timedelta
+
+import pytest
+
+from perdure.api.errors import NotFound, PerdureError
+from perdure.engine import node as node_module
+from perdure.engine.links import Link
+from perdure.store.channels import channels_for
+from tests.harness import eventually
+from tests.workflows.commands import activity, complete, timer
+from tests.workflows.wire import NEVER, SOON, names
+
+
+@pytest.fixture(autouse=True)
+def without_sweeps(monkeypatch):
+    monkeypatch.setattr(node_module, "SWEEP_S", 3600)
+
+
+async def meet(*wires):
+    for wire in wires:
+        wakeups = wire.node.wakeups
+        await eventually(lambda w=wakeups: w.are_working and w.status.peers == len(wires) - 1)
+        wire.node.lost_track = lambda: None
+
+
+@pytest.fixture
+async def pair(open_engine, url):
+    wires = await open_engine(url), await open_engine(url)
+    await meet(*wires)
+    return wires
+
+
+async def waiting(wire, call):
+    """Begin a poll, and return once it has found the database empty."""
+    task = asyncio.create_task(call)
+    lines = wire.node.matching._lines
+    await eventually(lambda: any(line.waiting and not line.refilling for line in lines.values()))
+    return task
+
+
+async def result_of(wire, run):
+    call = wire.run(run.id, run.run_id).page(
+        wait_new_event=True, history_event_filter_type="HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT"
+    )
+    task = asyncio.create_task(call)
+    busy = wire.node.writer._cache.busy
+    await eventually(lambda: any(s.parked for s in busy.values()) and wire.node.writer.is_settled)
+    return task
+
+
+@pytest.mark.parametrize("with_redis", [(False, False), (True, True), (True, False), (False, True)])
+async def test_task_and_result_reach_the_other_engine(open_engine, url, redis, with_redis):
+    a, b = [await open_engine(url, redis_url=redis.url if on else None) for on in with_redis]
+    await meet(a, b)
+    poll = await waiting(b, b.poll())
+
+    run = await a.start()
+    result = await result_of(a, run)
+    await b.respond(await poll, complete("done"))
+
+    assert names((await result).history.events) == ["WorkflowExecutionCompleted"]
+
+
+async def test_more_news_than_one_notification_holds(pair):
+    a, b = pair
+    poll = await waiting(b, b.poll())
+    ids = {f"{number}-{'é' * 400}" for number in range(50)}
+
+    await asyncio.gather(*(a.start(workflow_id=each) for each in ids))
+
+    tasks = [await poll, *[await b.poll() for _ in range(len(ids) - 1)]]
+    assert {task.workflow_execution.workflow_id for task in tasks} == ids
+
+
+async def test_timer_fires_after_its_writer_has_gone(pair):
+    a, b = pair
+    await a.begin(timer(5 * SOON))
+
+    await a.engine.close()
+
+    assert "TimerFired" in names((await b.poll()).history.events)
+
+
+async def test_a_stale_cache_costs_no_commit(pair):
+    a, b = pair
+    run = await a.begin()
+    result = await result_of(a, run)
+    await b.run(run.id).signal()
+    await eventually(lambda: any(slot.is_stale for slot in a.node.writer._cache.busy.values()))
+    writes = []
+
+    def count(write, plan):
+        writes.append(plan.__name__)
+        return write(plan)
+
+    a.intercept_writes(count)
+    await run.signal()
+
+    assert writes.count("_commit_plan") == 1
+    assert len(await run.all("WorkflowExecutionSignaled")) == 2
+    await b.step(complete())
+    await result
+
+
+@pytest.mark.parametrize("size", [10, 20_000])
+async def test_sticky_task_has_the_events_that_the_other_engine_wrote(pair, size):
+    a, b = pair
+    sticky = {"name": "mine", "kind": "TASK_QUEUE_KIND_STICKY", "normal_name": a.queue}
+    run = await a.start()
+    stick = {"worker_task_queue": sticky, "schedule_to_start_timeout": NEVER}
+    await a.step(activity(a), sticky_attributes=stick)
+    poll = await waiting(b, b.poll(task_queue=sticky))
+
+    await a.complete_activity(await a.poll_activity(), "x" * size)
+
+    assert list((await poll).history.events) == (await run.events())[3:]
+
+
+async def test_a_stopped_workers_polls_end_on_every_engine(pair):
+    a, b = pair
+    call = b.call(
+        "PollActivityTaskQueue", NEVER, task_queue={"name": b.queue}, worker_instance_key="w"
+    )
+    poll = await waiting(b, call)
+
+    await a.call("ShutdownWorker", worker_instance_key="w")
+
+    assert not (await asyncio.wait_for(poll, 30)).task_token
+    assert await b.node.roster.pollers(1) == []
+
+
+async def test_without_wake_ups_the_sweep_ends_those_polls(open_engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(node_module, "SWEEP_S", 0.1)
+    a, b = await open_engine(tmp_path / "db"), await open_engine(tmp_path / "db")
+    call = b.call(
+        "PollActivityTaskQueue", NEVER, task_queue={"name": b.queue}, worker_instance_key="w"
+    )
+    poll = await waiting(b, call)
+
+    await a.call("ShutdownWorker", worker_instance_key="w")
+
+    assert not (await asyncio.wait_for(poll, 30)).task_token
+
+
+async def test_settings_reach_the_other_engine(pair):
+    a, b = pair
+    longer = {"workflow_execution_retention_ttl": timedelta(days=9)}
+
+    await a.call("CreateWorkerDeployment", deployment_name="shop")
+    await eventually(lambda: (1, "shop") in b.node.catalog.deployments)
+    await a.call("UpdateNamespace", config=longer)
+    await eventually(lambda: any(each.retention for each in b.node.namespaces.known))
+
+
+async def test_an_engine_alone_on_its_database_sends_no_news(
+    open_engine, postgres, url, redis, monkeypatch
+):
+    alone = await open_engine(url, redis_url=redis.url)
+    stranger = await open_engine(postgres.create_database(), redis_url=redis.url)
+    await meet(alone)
+    await meet(stranger)
+    sent = []
+    monkeypatch.setattr(Link, "post", lambda link, message: sent.append(message))
+
+    run = await alone.begin(complete())
+
+    assert not [message for message in sent if run.id.encode() in message]
+    assert alone.node.wakeups.status.peers == 0
+    with pytest.raises(NotFound):
+        await stranger.run(run.id).describe()
+
+
+async def test_wake_ups_return_after_their_connection_is_cut(pair, postgres, url):
+    a, b = pair
+    cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+    cut += " WHERE datname = current_database() AND query LIKE 'SELECT pg_notify%'"
+
+    assert len(postgres.execute(cut, url)) == 2
+    await eventually(lambda: a.node.wakeups.status.problem)
+    await meet(a, b)
+
+    poll = await waiting(b, b.poll())
+    run = await a.start()
+    assert (await poll).workflow_execution.workflow_id == run.id
+
+
+@pytest.mark.parametrize(
+    ("database", "redis_url", "message"),
+    [
+        ("perdure.db", "redis://127.0.0.1", "for nodes on PostgreSQL"),
+        ("postgresql:///shop", "127.0.0.1:6379", "looks like redis://"),
+        ("postgresql:///shop", "redis://:secret@127.0.0.1:port", "malformed"),
+        ("postgresql:///shop", "redis://:secret@127.0.0.1?colour=red", "malformed"),
+    ],
+)
+def test_a_redis_that_cannot_be_used_is_refused(database, redis_url, message):
+    with pytest.raises(PerdureError, match=message) as caught:
+        channels_for(database, redis_url)
+    assert "secret" not in str(caught.value)
