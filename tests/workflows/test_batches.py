@@ -134,6 +134,17 @@ async def test_activities_are_unpaused(wire):
 
 
 @pytest.mark.perdure_only
+async def test_options_are_changed(wire):
+    run = await wire.start()
+    urgent = {"priority": {"priority_key": 1}}
+    change = {"workflow_execution_options": urgent, "update_mask": {"paths": ["priority"]}}
+
+    await run_batch(wire, update_workflow_options_operation=change)
+
+    assert (await run.info()).priority.priority_key == 1
+
+
+@pytest.mark.perdure_only
 async def test_rate_is_kept(wire):
     await start_runs(wire, 6)
     began = time.monotonic()

@@ -258,6 +258,17 @@ async def test_no_signal_is_lost_while_a_busy_run_is_reset(database, queue):
         assert await signals(new) == sent
 
 
+async def test_workflow_id_alone_resets_the_run_that_another_server_began(database, queue):
+    with Server(database) as one, Server(database) as other:
+        here, there = Wire(await one.connect(), queue), Wire(await other.connect(), queue)
+        old = await here.begin(complete())
+        latest = await there.begin(workflow_id=old.id)
+
+        new = await reset(old.current)
+
+        assert (await new.wait("WorkflowTaskFailed")).base_run_id == latest.run_id
+
+
 async def test_accepted_update_is_admitted_again_and_answered_by_the_new_run(wire):
     old = await wire.begin()
     call = updating.send(old, "u", 7)
@@ -396,6 +407,26 @@ async def test_reset_child_reports_to_its_parent_only_from_the_new_run(wire):
     await shipment.wire.step(complete("second try"))
 
     assert decode((await parent.wait("ChildWorkflowExecutionCompleted")).result) == ["second try"]
+
+
+@pytest.mark.perdure_only
+async def test_new_run_can_be_given_other_options(wire):
+    def setting(options, path):
+        change = {"workflow_execution_options": options, "update_mask": {"paths": [path]}}
+        return {"post_reset_operations": [{"update_workflow_options": change}]}
+
+    old = await wire.begin()
+    nowhere = {"version": {"deployment_name": "shop", "build_id": "misspelt"}, "behavior": 1}
+    with refused("FAILED_PRECONDITION"):
+        await reset(
+            old, **setting({"versioning_override": {"pinned": nowhere}}, "versioning_override")
+        )
+    assert await old.status() == "RUNNING"
+
+    new = await reset(old, **setting({"priority": {"priority_key": 1}}, "priority"))
+
+    assert (await new.info()).priority.priority_key == 1
+    assert (await (await reset(new)).info()).priority.priority_key == 1
 
 
 async def test_history_is_read_backwards_in_pages(wire):

@@ -13,7 +13,16 @@ from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound, Unimplemented
-from perdure.core import activity_controls, deletions, endings, fields, limits, resets, signals
+from perdure.core import (
+    activity_controls,
+    deletions,
+    endings,
+    fields,
+    limits,
+    resets,
+    run_options,
+    signals,
+)
 from perdure.core.attributes import SYSTEM
 from perdure.core.conditions import Attribute, Filter, OneOf, all_of
 from perdure.core.records import Receipt, Run, Value
@@ -29,6 +38,7 @@ TYPES = {
     "signal_operation": enums.BATCH_OPERATION_TYPE_SIGNAL,
     "deletion_operation": enums.BATCH_OPERATION_TYPE_DELETE,
     "reset_operation": enums.BATCH_OPERATION_TYPE_RESET,
+    "update_workflow_options_operation": enums.BATCH_OPERATION_TYPE_UPDATE_EXECUTION_OPTIONS,
     "unpause_activities_operation": enums.BATCH_OPERATION_TYPE_UNPAUSE_ACTIVITY,
     "reset_activities_operation": enums.BATCH_OPERATION_TYPE_RESET_ACTIVITY,
     "update_activity_options_operation": enums.BATCH_OPERATION_TYPE_UPDATE_ACTIVITY_OPTIONS,
@@ -183,6 +193,10 @@ def act(workflow: Workflow, request: Request, uuid: str, target: Target) -> Wait
     elif kind == "signal_operation":
         if signals.signal(workflow, _signal(request)) is WAIT:
             return WAIT
+    elif kind == "update_workflow_options_operation":
+        options = api.UpdateWorkflowExecutionOptionsRequest(identity=identity)
+        fields.copy_fields(operation, options, "workflow_execution_options", "update_mask")
+        run_options.update(workflow, options)
     else:
         try:
             _steer_activities(workflow, request, kind)

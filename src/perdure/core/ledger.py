@@ -146,7 +146,7 @@ class Ledger:
                 self.outcomes[accepted.protocol_instance_id] = attributes.outcome
 
     def letters(self) -> list[AnyLetter]:
-        """What to send so that every request that has no answer gets one, once the run is current."""
+        """What to send, once the run is current, so that every open request gets its answer."""
         workflow, run = self._workflow, self.run
         letters: list[AnyLetter] = [
             children.adoption(run, child)

@@ -9,11 +9,24 @@ run. History is read outside the rule, so the rule says what it lacks until it h
 from collections.abc import Iterable
 
 from temporalio.api.history.v1 import History, HistoryEvent
-from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
+from temporalio.api.workflowservice.v1 import (
+    ResetWorkflowExecutionRequest,
+    UpdateWorkflowExecutionOptionsRequest,
+)
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument
-from perdure.core import activities, children, endings, fields, history, letters, limits, runs
+from perdure.core import (
+    activities,
+    children,
+    endings,
+    fields,
+    history,
+    letters,
+    limits,
+    run_options,
+    runs,
+)
 from perdure.core import updates as update_rules
 from perdure.core import workflow_tasks as tasks
 from perdure.core.history import Span
@@ -25,6 +38,7 @@ from perdure.core.workflow import Workflow
 IDENTITY = "history-resetter"
 TAIL_KEPT = 5 * SECOND
 
+CONTINUED = enums.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
 ALWAYS = frozenset({*ANSWERS, enums.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED})
 SIGNALS = frozenset({enums.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED})
 UPDATES = frozenset(
@@ -36,7 +50,8 @@ UPDATES = frozenset(
 
 
 def check(request: ResetWorkflowExecutionRequest) -> None:
-    fields.refuse_unbuilt(request, "post_reset_operations")
+    for operation in request.post_reset_operations:
+        fields.refuse_unbuilt(operation, "signal_workflow")
     fields.check_id("request_id", request.request_id)
     fields.check_length("reason", request.reason)
     fields.check_enum(request, "reset_reapply_type")
@@ -48,17 +63,16 @@ def check(request: ResetWorkflowExecutionRequest) -> None:
 class Reset:
     """One call: its rule, and the events that have been read for it."""
 
-    def __init__(self, request: ResetWorkflowExecutionRequest) -> None:
-        check(request)
+    def __init__(self, request: ResetWorkflowExecutionRequest, base_id: str) -> None:
         self._request = request
         self._point = request.workflow_task_finish_event_id
         self._reapplied = _reapplied_types(request)
-        self._base_id = request.workflow_execution.run_id
+        self._base_id = base_id
         self._kept: list[HistoryEvent] = []
         self._later: list[HistoryEvent] = []
         self._later_bytes = 0
         # How far along the chain reading has come.
-        self._run_id, self._next_id = "", 1
+        self._run_id, self._next_id = base_id, 1
 
     def apply(self, workflow: Workflow) -> str | Span:
         """Return the new run's ID, or the events to `take` before trying again."""
@@ -71,14 +85,25 @@ class Reset:
                 "Workflow task finish ID must be > 1 && <= workflow last event ID: "
                 f"it is {self._point}, and the last event is {base.next_event_id - 1}"
             )
-        # An empty run ID means the run that was current at first, even if it has since continued.
-        self._base_id, self._run_id = base.run_id, self._run_id or base.run_id
         newest = self._newest_events(workflow)
         if isinstance(newest, Span):
             return newest
         ledger = Ledger(workflow, self._new_run(workflow, base))
         self._fill(ledger, workflow, [*self._later, *filter(self._is_reapplied, newest)])
+        new_options = [
+            UpdateWorkflowExecutionOptionsRequest(
+                workflow_execution_options=each.update_workflow_options.workflow_execution_options,
+                update_mask=each.update_workflow_options.update_mask,
+                identity=self._request.identity,
+            )
+            for each in self._request.post_reset_operations
+        ]
+        for options in new_options:
+            run_options.read(workflow, ledger.run, options)
         self._install(ledger, workflow, base)
+        for options in new_options:
+            run_options.update(workflow, options)
+        tasks.wake(workflow)
         workflow.give_receipt(key, Receipt(ledger.run.run_id, ledger.run.first_run_id))
         return ledger.run.run_id
 
@@ -92,9 +117,8 @@ class Reset:
             elif self._is_reapplied(event):
                 self._later.append(_copy(event))
                 self._later_bytes += event.ByteSize()
-            elif event.event_type == enums.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW:
-                if self._reapplied:
-                    self._run_id, self._next_id = attributes_of(event).new_execution_run_id, 1
+            elif event.event_type == CONTINUED and self._reapplied:
+                self._run_id, self._next_id = attributes_of(event).new_execution_run_id, 1
         _check_fits(len(self._kept) + len(self._later), self._later_bytes)
 
     def _newest_events(self, workflow: Workflow) -> list[HistoryEvent] | Span:
@@ -208,7 +232,6 @@ class Reset:
             workflow.add(item)
             if isinstance(item, Activity):
                 activities.release(workflow, item)
-        tasks.wake(workflow)
 
 
 def _reapplied_types(request: ResetWorkflowExecutionRequest) -> frozenset[int]:

@@ -8,7 +8,7 @@ from perdure.api import enums
 from perdure.api.errors import FailedPrecondition, InvalidArgument, Unimplemented
 from perdure.core import activities, fields, history, versioning, workflow_tasks
 from perdure.core.ranks import rank_of
-from perdure.core.records import Activity, Override, Queue, QueueKind, Rank, WorkflowTask
+from perdure.core.records import Activity, Override, Queue, QueueKind, Rank, Run, WorkflowTask
 from perdure.core.routing import Routing
 from perdure.core.workflow import Workflow
 
@@ -17,25 +17,7 @@ def update(
     workflow: Workflow, request: UpdateWorkflowExecutionOptionsRequest
 ) -> WorkflowExecutionOptions:
     run = workflow.open_run(request.workflow_execution.run_id)
-    asked = request.workflow_execution_options
-    override, priority = run.versioning.override, Priority.FromString(run.priority)
-    for path in request.update_mask.paths:
-        match path.split("."):
-            case ["versioning_override", *_]:
-                override = versioning.read_override(asked.versioning_override, run)
-                queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, run.queue)
-                check_target(workflow.environment.routing(), queue, override)
-            case ["priority"]:
-                priority.CopyFrom(asked.priority)
-            case ["priority", "priority_key" | "fairness_key" | "fairness_weight" as name]:
-                setattr(priority, name, getattr(asked.priority, name))
-            case ["time_skipping_config", *_]:
-                raise Unimplemented("Perdure does not support time_skipping_config")
-            case _:
-                raise InvalidArgument(f"update_mask names {path!r}, which is not an option")
-    fields.check_priority(priority)
-    fields.check_length("identity", request.identity)
-
+    override, priority = read(workflow, run, request)
     moves, ranks = override != run.versioning.override, priority.SerializeToString() != run.priority
     if moves or ranks:
         history.check_room(workflow)
@@ -55,6 +37,31 @@ def update(
     options = WorkflowExecutionOptions(priority=priority if run.priority else None)
     versioning.put_override(options.versioning_override, override)
     return options
+
+
+def read(
+    workflow: Workflow, run: Run, request: UpdateWorkflowExecutionOptionsRequest
+) -> tuple[Override | None, Priority]:
+    """Check the request, and return the options that it would leave the run with."""
+    asked = request.workflow_execution_options
+    override, priority = run.versioning.override, Priority.FromString(run.priority)
+    for path in request.update_mask.paths:
+        match path.split("."):
+            case ["versioning_override", *_]:
+                override = versioning.read_override(asked.versioning_override, run)
+                queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, run.queue)
+                check_target(workflow.environment.routing(), queue, override)
+            case ["priority"]:
+                priority.CopyFrom(asked.priority)
+            case ["priority", "priority_key" | "fairness_key" | "fairness_weight" as name]:
+                setattr(priority, name, getattr(asked.priority, name))
+            case ["time_skipping_config", *_]:
+                raise Unimplemented("Perdure does not support time_skipping_config")
+            case _:
+                raise InvalidArgument(f"update_mask names {path!r}, which is not an option")
+    fields.check_priority(priority)
+    fields.check_length("identity", request.identity)
+    return override, priority
 
 
 def check_target(routing: Routing, queue: Queue, override: Override | None) -> None:

@@ -158,9 +158,11 @@ def plan_message(completion: Completion, message: ProtocolMessage) -> Apply:
         return lambda: _accept(workflow, update, acceptance)
     completion.planned[Update, update_id] = False
     if not accepted and _unpack(message, rejection):
+        fields.cut_causes(rejection.failure)
         fields.check_size("the update's rejection", rejection.failure)
         return lambda: _reject(workflow, update, rejection.failure)
     if accepted and _unpack(message, response):
+        fields.cut_causes(response.outcome.failure)
         fields.check_size("the update's outcome", response.outcome)
         return lambda: _complete(workflow, update, response)
     raise InvalidArgument(f"update {update_id!r} cannot take {message.body.type_url} now")

@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from perdure.api.errors import PerdureError, Unavailable
 from perdure.sdk import search
+from perdure.sdk.blocking_operations import BlockingActivities, BlockingBatches, BlockingNamespaces
 from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
 from perdure.sdk.blocking_schedules import BlockingSchedules
 from perdure.sdk.client import Client, Connecting, connect
@@ -26,6 +27,7 @@ from perdure.sdk.errors import NotDurable
 from perdure.sdk.handle import QUERY_TIMEOUT, Handle
 from perdure.sdk.messages import Query, Signal, Update
 from perdure.sdk.options import StartOptions, duration
+from perdure.sdk.repairs import ActivityName, ResetPoint
 from perdure.sdk.run import running
 from perdure.sdk.tls import Tls
 from perdure.sdk.worker import Definition, Worker, WorkerOptions
@@ -75,6 +77,8 @@ class BlockingClient:
         self._lock = threading.Lock()
         self.schedules = BlockingSchedules(self)
         self.queues = BlockingQueues(self)
+        self.batches = BlockingBatches(self)
+        self.namespaces = BlockingNamespaces(self)
         self.deployments = BlockingDeployments(self)
 
     def __enter__(self) -> Self:
@@ -185,6 +189,7 @@ class BlockingHandle(Generic[R]):
         self.id = handle.id
         self.run_id = handle.run_id
         self._call = client.call
+        self._client = client
         self._handle = handle
 
     def result(self, *, timeout: timedelta | None = None) -> R:
@@ -216,6 +221,18 @@ class BlockingHandle(Generic[R]):
 
     def terminate(self, reason: str = "") -> None:
         self._call(lambda _: self._handle.terminate(reason))
+
+    def reset(
+        self, *, to: ResetPoint, reason: str = "", reapply: bool = True
+    ) -> "BlockingHandle[R]":
+        handle = self._call(lambda _: self._handle.reset(to=to, reason=reason, reapply=reapply))
+        return BlockingHandle(self._client, handle)
+
+    def delete(self) -> None:
+        self._call(lambda _: self._handle.delete())
+
+    def activity(self, activity: ActivityName) -> BlockingActivities:
+        return BlockingActivities(self._client, self._handle.activity(activity))
 
     def describe(self) -> Description:
         return self._call(lambda _: self._handle.describe())

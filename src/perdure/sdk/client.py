@@ -26,12 +26,14 @@ from perdure.api.errors import AlreadyExists
 from perdure.api.service import Service
 from perdure.sdk import search
 from perdure.sdk.attributes import write_attributes
+from perdure.sdk.batches import Batches
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Workflow, name_and_signature
 from perdure.sdk.deployments import Deployments
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.handle import Handle
 from perdure.sdk.messages import Signal, name_of, write_signal
+from perdure.sdk.namespaces import Namespaces
 from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text, write_priority
 from perdure.sdk.payloads import Signature
 from perdure.sdk.queues import Queues
@@ -61,6 +63,8 @@ class Client:
         self.connection = connection
         self.schedules = Schedules(connection)
         self.queues = Queues(connection)
+        self.batches = Batches(connection)
+        self.namespaces = Namespaces(connection)
         self.deployments = Deployments(connection)
 
     async def __aenter__(self) -> Self:

@@ -28,6 +28,7 @@ class PendingActivity:
     name: str
     attempt: int
     last_error: Failure | None
+    paused: bool
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ def status_of(number: WorkflowExecutionStatus.ValueType) -> Status:
 def _pending(activity: PendingActivityInfo) -> PendingActivity:
     failed = activity.HasField("last_failure")
     last_error = decode_failure(activity.last_failure) if failed else None
-    return PendingActivity(activity.activity_type.name, activity.attempt, last_error)
+    return PendingActivity(
+        activity.activity_type.name, activity.attempt, last_error, activity.paused
+    )
 
 
 async def _problem(connection: Connection, execution: WorkflowExecution) -> str | None:

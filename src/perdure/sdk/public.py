@@ -15,6 +15,7 @@ from perdure.api.errors import (
 )
 from perdure.sdk.attempts import ActivityInfo, activity_info, heartbeat, last_progress
 from perdure.sdk.attributes import literal
+from perdure.sdk.batches import BatchProgress
 from perdure.sdk.blocking import BlockingClient, BlockingHandle, connect_blocking
 from perdure.sdk.blocking_schedules import BlockingSchedule
 from perdure.sdk.children import Child, External
@@ -60,6 +61,7 @@ from perdure.sdk.errors import (
 from perdure.sdk.handle import Handle
 from perdure.sdk.logs import logger, quiet_in_replay
 from perdure.sdk.messages import Query, Signal, Update
+from perdure.sdk.namespaces import NamespaceDescription
 from perdure.sdk.options import Retry
 from perdure.sdk.queues import QueueDescription, WorkerSummary
 from perdure.sdk.schedules import Schedule, ScheduleDescription, ScheduledRun, ScheduleSummary
@@ -74,6 +76,7 @@ __all__ = [
     "ActivityTimedOut",
     "AlreadyExists",
     "ApplicationError",
+    "BatchProgress",
     "BlockingClient",
     "BlockingHandle",
     "BlockingSchedule",
@@ -90,6 +93,7 @@ __all__ = [
     "Handle",
     "HistoryMismatch",
     "InvalidArgument",
+    "NamespaceDescription",
     "NotDurable",
     "NotFound",
     "PendingActivity",

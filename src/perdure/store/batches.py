@@ -16,7 +16,8 @@ _decode = msgspec.msgpack.Decoder(Progress).decode
 def insert(batch: Batch, request: bytes) -> Plan[bool]:
     """Return whether it was added, or else its job ID is taken."""
     added = yield from change(
-        "INSERT INTO batches VALUES ($1, $2, $3, NULL, NULL, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+        "INSERT INTO batches VALUES ($1, $2, $3, NULL, NULL, $3, $4, $5, $6)"
+        " ON CONFLICT DO NOTHING",
         *(batch.namespace_id, batch.job_id, batch.started_at, batch.version),
         *(_encode(batch.progress), request),
     )

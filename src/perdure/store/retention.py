@@ -7,6 +7,7 @@ from perdure.store.database import Plan, change, fetch
 # Every table with rows of a namespace that belong to no workflow.
 NAMESPACE_TABLES = (
     "batches",
+    "departures",
     "deployments",
     "pollers",
     "queue_settings",

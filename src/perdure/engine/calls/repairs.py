@@ -16,6 +16,8 @@ async def reset_workflow_execution(
 ) -> api.ResetWorkflowExecutionResponse:
     namespace = await node.namespaces.named(request.namespace)
     workflow_id_of(request.workflow_execution)
+    if request.post_reset_operations:  # They may name a version that is new to this process.
+        await node.catalog.refresh()
     run_id = await resets.reset(node.database, node.writer, namespace, request)
     return api.ResetWorkflowExecutionResponse(run_id=run_id)
 
