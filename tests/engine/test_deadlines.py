@@ -2,11 +2,12 @@ import asyncio
 import time
 from datetime import timedelta
 
+from perdure.api.service import HANDED_BACK
 from perdure.core.time import SECOND
 from perdure.engine import Clock, deadlines
 from tests.harness import eventually
 from tests.workflows import commands
-from tests.workflows.wire import names
+from tests.workflows.wire import failure, names
 
 HOUR = 3600 * SECOND
 
@@ -56,6 +57,16 @@ async def test_processes_that_see_one_deadline_fire_it_once(open_wire):
         wire.node.clock.advance(HOUR)
     await asyncio.gather(*(w.node.deadlines.expire_once(w.node.clock.now()) for w in wires))
     assert await fired(run) == 1
+
+
+async def test_activity_that_is_handed_back_has_its_time_in_the_queue_afresh(wire):
+    await wire.begin(commands.activity(wire, schedule_to_start_timeout=timedelta(minutes=1)))
+    task = await wire.poll_activity()
+    wire.node.clock.advance(HOUR // 2)
+
+    await wire.fail_activity(task, failure(type=HANDED_BACK))
+
+    assert (await wire.poll_activity(timeout=timedelta(seconds=5))).attempt == 1
 
 
 def test_clock_follows_the_database_but_not_the_delay_of_asking():

@@ -33,6 +33,7 @@ BAD_STARTS = {
 STRICTER_STARTS = {
     "NUL in type": {"workflow_type": {"name": "a\0b"}},
     "NUL in queue": {"task_queue": {"name": "a\0b"}},
+    "cron without end": {"cron_schedule": "0," * 500 + "0 * * * *"},
     "unknown reuse policy": {"workflow_id_reuse_policy": 99},
     "unknown conflict policy": {"workflow_id_conflict_policy": 99},
     "backoff that is no number": {"retry_policy": {"backoff_coefficient": float("nan")}},

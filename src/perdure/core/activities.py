@@ -189,8 +189,10 @@ def fail(
         activity.heartbeat = last_heartbeat.SerializeToString()
         activity.heartbeat_at = workflow.now
     if failure.application_failure_info.type == HANDED_BACK:
+        activity.attempt_scheduled_at = workflow.now  # Its running was not time in the queue.
         release(workflow, activity)
         return
+    fields.cut_causes(failure)
     if failure.ByteSize() > limits.PAYLOAD_BYTES:
         failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")
     state = _retry(workflow, activity, failure)

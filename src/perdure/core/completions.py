@@ -150,6 +150,7 @@ def complete(
 
 def fail(workflow: Workflow, token: Token, request: RespondWorkflowTaskFailedRequest) -> None:
     task = workflow_tasks.held_by(workflow, token)
+    fields.cut_causes(request.failure)
     failure = request.failure if request.HasField("failure") else None
     if failure and failure.ByteSize() > limits.PAYLOAD_BYTES:
         failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")

@@ -67,6 +67,7 @@ def plan_fail(completion: Completion, command: Command) -> Apply:
             enums.WORKFLOW_TASK_FAILED_CAUSE_BAD_FAIL_WORKFLOW_EXECUTION_ATTRIBUTES,
             "failure is not set",
         )
+    fields.cut_causes(asked.failure)
     fields.check_size("the workflow's failure", asked.failure)
     _plan_close(completion)
 
@@ -104,6 +105,7 @@ def plan_continue(completion: Completion, command: Command) -> Apply:
     successor = runs.draft(workflow, asked, run.execution_timeout, like=run)
     backoff = fields.check_span("backoff_start_interval", asked.backoff_start_interval)
     fields.check_enum(asked, "initial_versioning_behavior")
+    fields.cut_causes(asked.failure)
     _plan_close(completion)
 
     def apply() -> None:

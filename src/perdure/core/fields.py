@@ -9,6 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import Priority
+from temporalio.api.failure.v1 import Failure
 
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import limits
@@ -58,6 +59,15 @@ def check_size(name: str, payload: Message) -> None:
         raise InvalidArgument(
             f"{name} exceeds size limit: {size} bytes, and the limit is {limits.PAYLOAD_BYTES}"
         )
+
+
+def cut_causes(failure: Failure) -> None:
+    """Shorten a chain of causes that would leave history unreadable. Its root cause is kept."""
+    chain = [failure]
+    while chain[-1].HasField("cause"):
+        chain.append(chain[-1].cause)
+    if len(chain) > limits.FAILURE_DEPTH:
+        chain[limits.FAILURE_DEPTH - 1].ParseFromString(chain[-1].SerializeToString())
 
 
 def check_span(name: str, span: Duration) -> Nanos:

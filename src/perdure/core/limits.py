@@ -7,6 +7,8 @@ MIB = 1024 * 1024
 ID_BYTES = 1000
 PAYLOAD_BYTES = 2 * MIB
 REQUEST_BYTES = 4 * MIB
+# Protobuf parses 100 levels, which must also hold the event and the reply around a failure.
+FAILURE_DEPTH = 64
 
 HISTORY_EVENTS = 51_200
 HISTORY_BYTES = 50 * MIB

@@ -20,6 +20,7 @@ def plan_marker(completion: Completion, command: Command) -> Apply:
     fields.check_name("marker_name", asked.marker_name)
     for details in asked.details.values():
         fields.check_size("the marker", details)
+    fields.cut_causes(asked.failure)
 
     def apply() -> None:
         event = completion.record(enums.EVENT_TYPE_MARKER_RECORDED, command)

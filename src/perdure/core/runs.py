@@ -86,6 +86,7 @@ def draft(
         started.retry_policy.CopyFrom(asked.retry_policy)
         retries.complete_policy(started.retry_policy)
     if asked.cron_schedule:
+        fields.check_length("cron_schedule", asked.cron_schedule)
         cron.next_tick(asked.cron_schedule, workflow.now, workflow.now)
         started.cron_schedule = asked.cron_schedule
     return event

@@ -56,7 +56,10 @@ def start(
     """Return the reply, and whether this very call began the run."""
     event = _draft(workflow, request)
     started = event.workflow_execution_started_event_attributes
-    fields.copy_fields(request, started, "continued_failure", "last_completion_result")
+    if request.HasField("continued_failure"):
+        fields.cut_causes(request.continued_failure)
+        started.continued_failure.CopyFrom(request.continued_failure)
+    fields.copy_fields(request, started, "last_completion_result")
     if earlier := _earlier_start(workflow, request.request_id):
         return _reply(earlier, started=True), False
     conflict = request.workflow_id_conflict_policy or enums.WORKFLOW_ID_CONFLICT_POLICY_FAIL
