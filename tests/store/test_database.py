@@ -193,6 +193,25 @@ async def test_commit_to_an_unlinked_log_is_never_acknowledged(tmp_path):
     await reopened.close()
 
 
+async def test_replaced_file_that_cannot_be_reopened_at_first_is_tried_again(tmp_path):
+    path, aside = tmp_path / "perdure.db", tmp_path / "aside.db"
+    await (await open_database(aside)).close()
+    opened = await open_database(path)
+    for file in tmp_path.glob("perdure.db*"):
+        file.unlink()
+    path.write_bytes(b"half copied" * 1000)
+    with pytest.raises(Unavailable):
+        await opened.write(insert([(1, "a", b"")]))
+
+    aside.replace(path)
+
+    with pytest.raises(Unavailable, match="reopened"):
+        await opened.write(insert([(1, "a", b"")]))
+    await opened.write(insert([(2, "b", b"")]))
+    assert [row[0] for row in await stored(opened)] == [2]
+    await opened.close()
+
+
 async def test_deleted_file_takes_no_more_writes(tmp_path):
     opened = await open_database(tmp_path / "perdure.db")
     (tmp_path / "perdure.db").unlink()

@@ -254,7 +254,9 @@ class Sqlite:
             return
         if not os.path.exists(self.name):
             raise Unavailable(f"{self.name} has been moved or deleted")
-        self._writer.sqlite.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        self._files = ()  # If reopening fails, the next call tries again.
+        with suppress(apsw.ConnectionClosedError):
+            self._writer.sqlite.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
         stale = (self._searcher, self._reader, self._writer)
         for connection in stale:
             await connection.call(connection.sqlite.close)
