@@ -75,6 +75,11 @@ def acknowledge(workflow: Workflow, mail: list[AnyLetter], receipts: list[Receip
             children.record_missed_end(workflow, letter, receipt)
 
 
+def other_than(mail: list[AnyLetter], answered: list[AnyLetter]) -> list[AnyLetter]:
+    keys = {_key(letter) for letter in answered}
+    return [letter for letter in mail if _key(letter) not in keys]
+
+
 def _key(letter: Letter) -> str:
     return f"{letter.__struct_config__.tag}:{letter.author or letter.run_id}:{letter.event_id}"
 

@@ -58,6 +58,9 @@ class Courier:
                         receipts[index] = await self._with_ending(letter, receipts[index])
                 acknowledge = partial(deliveries.acknowledge, mail=mail, receipts=receipts)
                 await self._writer.run(namespace, sender, acknowledge)
+                # A workflow that did not exist kept no receipt, and might now take what it refused.
+                if later := self._routes[route]:
+                    self._routes[route] = deliveries.other_than(later, mail)
         except ServiceError:
             pass  # The letters are still in the outbox, and their deadline sends them again.
         finally:
