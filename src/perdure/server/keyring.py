@@ -92,7 +92,8 @@ class Keyring:
     async def follow_once(self) -> None:
         await asyncio.sleep(REFRESH_S)
         try:
-            await asyncio.wait_for(self.read_since(time.monotonic()), TRUSTED_S)
+            async with asyncio.timeout(TRUSTED_S):  # 3.11's wait_for can swallow a cancellation.
+                await self.read_since(time.monotonic())
         except (Unavailable, TimeoutError):
             if self.required and self._read_at < time.monotonic() - TRUSTED_S:
                 for task in self._open_calls:
