@@ -19,7 +19,7 @@ SYSTEMS = {
     ),
 }
 WORKLOADS = list(workloads.WORKLOADS)
-EXTRAS = ["perdure-postgres"]
+EXTRAS: list[str] = []
 
 
 def run(plan: Plan) -> str:
@@ -52,6 +52,13 @@ def _verdicts(contest: Contest, plan: Plan) -> Iterator[report.Row]:
                 ours, theirs = (contest.median(s, workload, figure) for s in ("perdure", peer))
                 what = f"`{workload}` {title}: Perdure, SQLite / {SYSTEMS[peer].title}"
                 yield report.verdict(what, ours / theirs, bound, limit)
+    for workload in plan.workloads:
+        if contest.measured(workload, "perdure", "perdure-postgres"):
+            ours, base = (
+                contest.median(s, workload, per_s) for s in ("perdure-postgres", "perdure")
+            )
+            what = f"`{workload}` throughput: Perdure, PostgreSQL / Perdure, SQLite"
+            yield report.verdict(what, ours / base, "≥", 0.6)
     if "perdure" in plan.systems:
         ready_s = contest.median("perdure", plan.workloads[0], lambda r: r.ready_s)
         yield report.verdict("time to ready: Perdure, SQLite", ready_s, "<", 1.5, " s")

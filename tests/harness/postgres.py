@@ -119,6 +119,24 @@ class Postgres:
         )
 
 
+class Standby(Postgres):
+    """A streaming copy of another cluster."""
+
+    def __init__(self, primary):
+        super().__init__()
+        self._primary = primary
+
+    def promote(self):
+        assert self.execute("SELECT pg_promote()")[0][0]
+
+    def _initialise(self):
+        if self._account:
+            os.chown(self._home, self._account["user"], self._account["group"])
+        options = ["-D", "data", "-d", self._primary.url(), "-R", "-c", "fast", "--no-sync"]
+        command = [self._programs / "pg_basebackup", *options]
+        subprocess.run(command, cwd=self._home, check=True, **self._account)
+
+
 def _find_programs():
     places = [place for pattern in INSTALL_PLACES for place in sorted(glob.glob(pattern))[::-1]]
     server = shutil.which("postgres", path=os.pathsep.join([*os.get_exec_path(), *places]))

@@ -1,4 +1,4 @@
-"""Redis and nginx as real processes, each on a free loopback port."""
+"""Redis, nginx and PgBouncer as real processes, each on a free loopback port."""
 
 import os
 import shutil
@@ -26,6 +26,18 @@ http {{
         location / {{ grpc_pass grpc://nodes; grpc_read_timeout 120s; grpc_buffer_size 16k; }}
     }}
 }}
+"""
+PGBOUNCER = """
+[databases]
+* = host=127.0.0.1 port={target_port} user=perdure
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 2
+server_round_robin = 1
 """
 
 
@@ -111,3 +123,19 @@ class Balancer(Program):
         settings = self._home / "nginx.conf"
         settings.write_text(NGINX.format(servers=self._servers, address=self.address))
         return ["-p", str(self._home), "-c", str(settings), "-e", "stderr"]
+
+
+class Pooler(Program):
+    """PgBouncer in transaction mode, with two server connections that take turns."""
+
+    name = "pgbouncer"
+
+    def __init__(self, target_port):
+        super().__init__()
+        self._target_port = target_port
+
+    def _arguments(self):
+        settings = self._home / "pgbouncer.ini"
+        settings.write_text(PGBOUNCER.format(target_port=self._target_port, port=self.port))
+        as_user = ["-u", "nobody"] if os.geteuid() == 0 else []  # It refuses to run as root.
+        return [*as_user, str(settings)]

@@ -60,6 +60,8 @@ DURABLY = (
     " WHERE current_setting('synchronous_commit') = 'off'"
 )
 PATIENTLY = "SET LOCAL statement_timeout = 0;"
+DELETE_GIVEN = re.compile(r"DELETE FROM (\w+) WHERE \(?([\w, ]+)\)? IN \(SELECT (.+?) FROM given\)")
+JOIN_ON_FIRST_COLUMN = re.compile(r"(\w+)\.(namespace_id|run_id) = (\w+\.\w+)")
 # SQLSTATE classes that blame the statement or its data. Any other error is an outage.
 OUR_FAULT = ("0A", "21", "22", "23", "42", "54")
 # Unless someone has dropped, altered or locked us out of a table.
@@ -244,8 +246,31 @@ def _translate(sql: str, columns: str, parameters: int, offset: int = 0) -> str:
     if columns:
         names, types = zip(*(column.split() for column in columns.split(",")), strict=True)
         arrays = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(types, parameters + 1))
+        sql = _by_key(sql, names)
         sql = f"WITH given({', '.join(names)}) AS (SELECT * FROM unnest({arrays})) {sql}"
     return re.sub(r"\$(\d+)", lambda match: f"${int(match[1]) + offset}", sql) if offset else sql
+
+
+def _by_key(sql: str, given: tuple[str, ...]) -> str:
+    """Leave the planner no way to join but one look-up for each given row, in the order given.
+
+    If a table was last analysed while nearly empty, as a queue often is, it would rather walk a
+    whole index. It considers that only for an index whose first column is joined with a plain `=`.
+    """
+
+    def as_join(match: re.Match[str]) -> str:
+        table, columns = match[1], match[2].split(", ")
+        pairs = zip(columns, given if match[3] == "*" else match[3].split(", "), strict=True)
+        tests = " AND ".join(f"{table}.{ours} = given.{theirs}" for ours, theirs in pairs)
+        return f"DELETE FROM {table} USING given WHERE {tests}"
+
+    def as_look_up(match: re.Match[str]) -> str:
+        table, column, value = match.groups()
+        if column == "run_id" and f" {table}.namespace_id = " in match.string:
+            return match[0]
+        return f"{table}.{column} = ANY(ARRAY[{value}])"
+
+    return JOIN_ON_FIRST_COLUMN.sub(as_look_up, DELETE_GIVEN.sub(as_join, sql))
 
 
 @lru_cache(maxsize=512)

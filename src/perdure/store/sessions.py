@@ -27,6 +27,7 @@ FAULTS = (
 MALFORMED = "the PostgreSQL URL is malformed"
 # Shared between the hosts, so that the last has its turn before the caller's patience ends.
 CONNECT_S = 8
+HANGING_S = 1.5
 # A firewall may have forgotten a connection that was idle for longer.
 IDLE_S = 120
 STATEMENTS = 256
@@ -71,9 +72,14 @@ class Hosts:
         """Connect to the host that took writes last time, or else to the first that does."""
         reasons = []
         for host, url in list(self._urls.items()):
+            began_at = time.monotonic()
             try:
                 async with asyncio.timeout(CONNECT_S / len(self._urls)):
                     session = await _connect(url)
+            except asyncio.CancelledError:
+                if time.monotonic() - began_at > HANGING_S:  # Or the hasty would never get past it.
+                    self._urls[host] = self._urls.pop(host)
+                raise
             except ValueError:
                 raise UnusableDatabase(MALFORMED) from None
             except (*FAULTS, Unavailable) as error:

@@ -1,0 +1,107 @@
+"""What PostgreSQL makes of the store's statements: their plans, locks and number."""
+
+import asyncio
+
+import asyncpg
+import pytest
+
+from perdure.store import open_database, sessions
+from perdure.store import workflows as store
+from perdure.store.database import fetch
+
+ROWS = 3000
+TABLES = ["workflows", "runs", "run_details", "events", "pending", "receipts"]
+FILL = f"""
+INSERT INTO workflows SELECT 1, n, 1, n FROM generate_series(1, {ROWS}) n;
+INSERT INTO runs SELECT n, 1, n, '' FROM generate_series(1, {ROWS}) n;
+INSERT INTO run_details SELECT n, '' FROM generate_series(1, {ROWS}) n;
+INSERT INTO events SELECT n, 1, '' FROM generate_series(1, {ROWS}) n;
+INSERT INTO receipts SELECT 1, n, n, n, '' FROM generate_series(1, {ROWS}) n;
+INSERT INTO pending (namespace_id, workflow_id, id, data)
+    SELECT 1, n, 1, '' FROM generate_series(1, {ROWS}) n;
+"""
+
+
+def write(name, version_read, **rows):
+    empty = dict.fromkeys(store.Write._fields, ())
+    return store.Write(**empty | rows | {"key": (1, name), "version_read": version_read})
+
+
+@pytest.fixture
+async def stored(postgres):
+    """The store, and another connection to its database."""
+    url = postgres.create_database()
+    database = await open_database(url)
+    other = await asyncpg.connect(url, server_settings={"search_path": "perdure"})
+    yield database, other
+    await other.close()
+    await database.close()
+
+
+def rows_read_by_key(name):
+    def count():
+        [(rows,)] = yield from fetch(
+            "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::bigint FROM pg_class"
+            " WHERE relnamespace = 'perdure'::regnamespace"
+        )
+        return rows
+
+    key, before = (1, name), (yield from count())
+    yield from store.load([key], with_tail=True)
+    yield from store.load_runs([(key, name)])
+    yield from store.load_receipts([(key, name)])
+    yield from store.versions([key], lock=True)
+    yield from store.save([write(name, store.ABSENT, run_id=name)], 2)
+    yield from store.save([write(name, 2, run_id="", removed=[(*key, 1)])], 3)
+    return (yield from count()) - before
+
+
+async def test_look_ups_stay_look_ups_whatever_size_the_tables_had_when_planned(stored):
+    database, other = stored
+    for table in TABLES:
+        await other.execute(f"ALTER TABLE {table} SET (autovacuum_enabled = off)")
+    await other.execute(f"ANALYZE {', '.join(TABLES)}")
+    await database.write(rows_read_by_key("planned while empty"))
+
+    await other.execute(FILL)
+    assert 0 < await database.write(rows_read_by_key("grown since")) < 50
+    await other.execute(f"ANALYZE {', '.join(TABLES)}")
+    assert 0 < await database.write(rows_read_by_key("planned while full")) < 50
+
+
+async def test_rows_are_locked_in_the_order_of_their_keys(stored):
+    database, other = stored
+    names = ["é", "b", "Z", "a", "10", "9"]
+    await other.executemany("INSERT INTO workflows VALUES (1, $1, 1, '')", [[n] for n in names])
+    await other.execute("ANALYZE workflows")
+
+    async with other.transaction():
+        await other.execute("SELECT FROM workflows WHERE workflow_id = 'a' FOR UPDATE")
+        saving = asyncio.create_task(
+            database.write(store.save([write(name, 1, run_id=name) for name in names], 2))
+        )
+        waiters = "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+        while not (saving.done() or await other.fetch(waiters)):
+            await asyncio.sleep(0.01)
+        free = await other.fetch("SELECT workflow_id FROM workflows FOR UPDATE SKIP LOCKED")
+
+    assert sorted(name for (name,) in free) == ["a", "b", "é"]
+    assert len(await saving) == len(names)
+
+
+async def test_a_commit_is_two_statements_however_many_tables_it_writes(stored, monkeypatch):
+    database, other = stored
+    await database.write(store.save([write("old", store.ABSENT, run_id="old")], 1))
+    prepare, sent = sessions.Session.prepare, []
+    monkeypatch.setattr(
+        sessions.Session, "prepare", lambda self, sql: sent.append(sql) or prepare(self, sql)
+    )
+    writes = [
+        write("old", 1, run_id="old", runs=[("old", 1, "old", b"run")]),
+        write("new", store.ABSENT, run_id="new", events=[("new", 3, b"events")]),
+    ]
+
+    assert len(await database.write(store.save(writes, 2))) == 2
+    assert len(sent) == 2
+    rows = await other.fetch("SELECT data FROM runs UNION ALL SELECT data FROM events")
+    assert [data for (data,) in rows] == [b"run", b"events"]
