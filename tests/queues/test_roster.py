@@ -126,6 +126,7 @@ async def test_worker_leaves_the_list_when_it_has_shut_down_or_gone_silent(wire)
     leaving = heartbeat("a", status="WORKER_STATUS_SHUTTING_DOWN")
     await wire.call("ShutdownWorker", worker_instance_key="a", worker_heartbeat=leaving)
     assert await listed(wire, query="WorkerStatus = 'ShuttingDown'") == ["a"]
+    assert await listed(wire, query="WorkerStatus = 'shutting down'") == ["a"]
     gone = heartbeat("a", status="WORKER_STATUS_SHUTDOWN")
     await wire.call("RecordWorkerHeartbeat", worker_heartbeat=[gone])
     assert await listed(wire) == ["b"]

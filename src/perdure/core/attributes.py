@@ -9,7 +9,7 @@
 A checked payload names its own type, so that what is stored can be read without the registry.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import IntEnum
 from math import isfinite
 from typing import Any, TypeAlias
@@ -36,6 +36,8 @@ class Type(IntEnum):
 
 
 Types: TypeAlias = Mapping[str, Type]
+# The keywords that have only a few possible values, with those values.
+Choices: TypeAlias = Mapping[str, Collection[str]]
 # A Datetime is an `Instant`.
 Scalar: TypeAlias = str | int | float | bool
 Value: TypeAlias = Scalar | list[str]
@@ -94,6 +96,12 @@ STATUSES = {
     "TimedOut": 7,
     "Paused": 8,
 }
+CHOICES: Choices = {
+    "ExecutionStatus": STATUSES,
+    "TemporalWorkflowVersioningBehavior": ("Pinned", "AutoUpgrade"),
+}
+# Temporal fills these in and the engine does not, so a filter on them would wrongly find nothing.
+UNFILLED = ("BinaryChecksums", "BuildIds")
 
 # Older SDKs wrap every value in a list.
 _DECODERS: dict[Type, msgspec.json.Decoder[Any]] = {

@@ -48,7 +48,10 @@ OPERATOR: /<=|>=|<>|!=|==?|<|>/
 NAME: /[^\W\d][\w.-]*/i
 QUOTED_NAME: /`[^`]+`/
 NUMBER: /[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?/i
-STRING: /'(?:[^'\\]|\\.|'')*'/s | /"(?:[^"\\]|\\.|"")*"/s
+STRING: /'(?:[^'\\]|\\.|'')*'/s | /"(?:[^"\\]|\\.|"")*"/s | CURLY
+// As chat programs and word processors rewrite quotes. Text in these has no escapes.
+CURLY: /[\u2018\u201a][^\u2018\u2019]*[\u2018\u2019]/
+     | /[\u201c\u201e][^\u201c\u201d]*[\u201c\u201d]/
 %ignore /\s+/
 """
 _SHOWN = {

@@ -16,7 +16,16 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from perdure.api.errors import InvalidArgument
 from perdure.core import filter_syntax, limits, literals
-from perdure.core.attributes import RESERVED_PREFIX, STATUSES, Scalar, Type, Types
+from perdure.core.attributes import (
+    CHOICES,
+    RESERVED_PREFIX,
+    STATUSES,
+    UNFILLED,
+    Choices,
+    Scalar,
+    Type,
+    Types,
+)
 from perdure.core.conditions import (
     ALWAYS,
     Attribute,
@@ -29,6 +38,7 @@ from perdure.core.conditions import (
     any_of,
     opposite,
 )
+from perdure.core.time import DAY
 
 if TYPE_CHECKING:
     from lark import Token
@@ -36,20 +46,21 @@ if TYPE_CHECKING:
 Clause = Literal["ORDER BY", "GROUP BY"]
 
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
-_STATUS_SPELLINGS = {
-    "cancelled": "Canceled",
-    **{name.lower(): name for name in STATUSES},
-    **{str(number): name for name, number in STATUSES.items()},
-}
+_SYNONYMS = {"cancelled": "canceled", **{str(n): name.lower() for name, n in STATUSES.items()}}
+_ENUM_PREFIX = re.compile("^(workflowexecutionstatus|workerstatus|versioningbehavior)")
+# As nanoseconds these are early in 1970, so they were surely meant in a larger unit.
+_COARSER_TIMES = range(10**9, 10**16)
 _LAST_BEFORE_SURROGATES, _FIRST_AFTER_SURROGATES = "\ud7ff", "\ue000"
 
 
-def parse(text: str, types: Types, *, allow: Collection[Clause] = ()) -> Filter:
+def parse(
+    text: str, types: Types, *, allow: Collection[Clause] = (), choices: Choices = CHOICES
+) -> Filter:
     """Raise `InvalidArgument` for any fault, or for a clause that the caller does not `allow`."""
     if not text.strip():
         return Filter()
     where, group_by, order_by = _children(filter_syntax.read(text))
-    reader = _Reader(text, types)
+    reader = _Reader(text, types, choices)
     return Filter(
         reader.condition(where) if where else ALWAYS,
         reader.order_by(_children(order_by), allow) if order_by else (),
@@ -67,9 +78,10 @@ def names(text: str) -> set[str]:
 
 
 class _Reader:
-    def __init__(self, text: str, types: Types) -> None:
+    def __init__(self, text: str, types: Types, choices: Choices) -> None:
         self._text = text
         self._types = types
+        self._choices = choices
         self._tests = self._values = 0
 
     def condition(self, tree: Any, negated: bool = False, depth: int = 0) -> Condition:
@@ -125,16 +137,22 @@ class _Reader:
     def _test(
         self, name: "Token", attribute: Attribute, operator: str, tokens: list["Token"]
     ) -> Condition:
-        if operator not in _operators(attribute):
+        if operator not in _operators(attribute, self._choices):
             shown = "IN" if operator == "among" else operator.upper()
             raise self._fault(
                 name, f"{shown} does not apply to {attribute.name}, of type {attribute.type.name}"
             )
         values = [self._value(attribute, token) for token in tokens]
-        first, last, kind = values[0], values[-1], attribute.type
+        kind = attribute.type
+        ends = list(map(_end_of, tokens, values)) if kind is Type.Datetime else values
+        first, last = values[0], ends[-1]
         match operator:
             case "=" if kind is Type.Text:
                 return self._search(tokens[0], attribute, str(first))
+            case "=" | "among" if ends != values:
+                self._count(name, len(values) - 1)
+                periods = zip(values, ends, strict=True)
+                return any_of(*(Within(attribute, low, _above(kind, end)) for low, end in periods))
             case "=" | "among":
                 exact = (value for value in values if _at_least(kind, value) == value)
                 return OneOf(attribute, tuple(dict.fromkeys(_at_least(kind, v) for v in exact)))
@@ -145,7 +163,7 @@ class _Reader:
             case ">=" | ">":
                 return Within(attribute, (_above if operator == ">" else _at_least)(kind, first))
             case _:
-                high = (_at_least if operator == "<" else _above)(kind, first)
+                high = _at_least(kind, first) if operator == "<" else _above(kind, last)
                 return Within(attribute, high=high)
 
     def _search(self, token: "Token", attribute: Attribute, text: str) -> Condition:
@@ -165,10 +183,13 @@ class _Reader:
 
     def _attribute(self, token: "Token") -> Attribute:
         name = token.strip("`")
-        if name in self._types:
-            return Attribute(name, self._types[name])
-        found = [known for known in self._types if _loosely(known) == _loosely(name)]
+        found = [name]
+        if name not in self._types:
+            found = [known for known in self._types if _loosely(known) == _loosely(name)]
         if len(found) == 1:
+            if found[0] in UNFILLED:
+                hint = "find runs by TemporalWorkerDeploymentVersion instead"
+                raise self._fault(token, f"Perdure does not fill in {found[0]}; {hint}")
             return Attribute(found[0], self._types[found[0]])
         shown = literals.excerpt(name)
         close = found or difflib.get_close_matches(shown, self._types, 1, 0.7)
@@ -180,7 +201,7 @@ class _Reader:
         if self._values > limits.FILTER_VALUES:
             raise self._fault(token, f"a filter has at most {limits.FILTER_VALUES} values")
         try:
-            return _literal(attribute, token)
+            return _literal(attribute, token, self._choices)
         except ValueError as error:
             problem = f"invalid value for {attribute.name}, of type {attribute.type.name}: {error}"
             raise self._fault(token, problem) from None
@@ -202,30 +223,27 @@ def _loosely(name: str) -> str:
     return name.casefold().removeprefix(RESERVED_PREFIX.casefold())
 
 
-def _operators(attribute: Attribute) -> Collection[str]:
+def _operators(attribute: Attribute, choices: Choices) -> Collection[str]:
     if attribute.type is Type.Text:
         return ("=",)
-    if attribute.type in (Type.KeywordList, Type.Bool) or attribute.name == "ExecutionStatus":
+    if attribute.type in (Type.KeywordList, Type.Bool) or attribute.name in choices:
         return ("=", "among")
     ordered = ("=", "among", "<", "<=", ">", ">=", "between")
     return (*ordered, "starts_with") if attribute.type is Type.Keyword else ordered
 
 
-def _literal(attribute: Attribute, token: "Token") -> Scalar:
+def _literal(attribute: Attribute, token: "Token", choices: Choices) -> Scalar:
     name, kind = attribute
     quoted = token.type == "STRING"
     text = _unquote(token) if quoted else str(token)
-    if name == "ExecutionStatus":
-        spelling = re.sub(r"[\s_-]", "", text.lower()).removeprefix("workflowexecutionstatus")
-        if spelling not in _STATUS_SPELLINGS:
-            raise ValueError(f"a status is one of {', '.join(STATUSES)}")
-        return _STATUS_SPELLINGS[spelling]
+    if name in choices:
+        return _choice(text, choices[name])
     if kind is Type.Bool:
         if text.lower() not in ("true", "false"):
             raise ValueError("write true or false")
         return text.lower() == "true"
     if kind is Type.Datetime:
-        return literals.instant(text) if quoted else literals.to_microsecond(int(_number(text)))
+        return literals.instant(text) if quoted else _unix_time(text)
     if name == "ExecutionDuration" and quoted:
         return literals.span(text)
     if kind in (Type.Int, Type.Double):
@@ -233,6 +251,25 @@ def _literal(attribute: Attribute, token: "Token") -> Scalar:
     if not quoted:
         raise ValueError("put it in quotes")
     return text
+
+
+def _choice(text: str, choices: Collection[str]) -> str:
+    spelling = _ENUM_PREFIX.sub("", re.sub(r"[\s_-]", "", text.lower()))
+    for choice in choices:
+        if choice.lower() == _SYNONYMS.get(spelling, spelling):
+            return choice
+    raise ValueError(f"it is one of {', '.join(choices)}")
+
+
+def _unix_time(text: str) -> int:
+    if (number := int(_number(text))) in _COARSER_TIMES:
+        raise ValueError("a number counts nanoseconds; write a time as '2026-01-31T09:30:00Z'")
+    return literals.to_microsecond(number)
+
+
+def _end_of(token: "Token", time: Any) -> Any:
+    """The last instant that a time takes in. A date alone lasts all day."""
+    return time + DAY - 1 if token.type == "STRING" and literals.is_date(_unquote(token)) else time
 
 
 def _number(text: str) -> int | float:
@@ -247,6 +284,8 @@ def _number(text: str) -> int | float:
 
 def _unquote(token: str) -> str:
     quote = token[0]
+    if not quote.isascii():
+        return token[1:-1]
     return re.sub(
         rf"\\(.)|{quote}{quote}",
         lambda found: quote if found[1] is None else _ESCAPES.get(found[1], found[1]),

@@ -28,6 +28,8 @@ _UNITS = {
     "d": DAY,
 }
 _SPAN_PART = rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?)\s*({'|'.join(_UNITS)})\s*"
+# Unicode does not take these apart into a letter and an accent.
+_STROKED = str.maketrans("đħłøŧ\N{LATIN SMALL LETTER DOTLESS I}", "dhloti")
 _CLOCK = r"([0-9]{1,9}):([0-5][0-9]):([0-5][0-9])"
 
 
@@ -39,9 +41,14 @@ def instant(text: str) -> Instant:
         in_utc = read.replace(tzinfo=read.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError):
         raise ValueError("write a time as 2026-01-31T09:30:00Z") from None
-    if read.tzinfo is None and len(text) > len("2026-01-31"):
+    if read.tzinfo is None and not is_date(text):
         raise ValueError("the time has no zone; end it with Z or an offset such as +01:00")
     return (in_utc - _EPOCH) // timedelta(microseconds=1) * MICROSECOND
+
+
+def is_date(time: str) -> bool:
+    """Whether a text that `instant` reads has no time of day."""
+    return len(time.strip()) <= len("2026-01-31")
 
 
 def moment(value: Instant) -> datetime:
@@ -74,7 +81,7 @@ def words(text: str) -> list[str]:
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
     spaced = "".join(
         character if unicodedata.category(character)[0] in "LNM" else " "
-        for character in plain
+        for character in plain.translate(_STROKED)
         if not "\N{COMBINING GRAVE ACCENT}" <= character <= "\N{COMBINING LATIN SMALL LETTER X}"
     )
     return [word[:WORD_CHARACTERS] for word in spaced.split()]

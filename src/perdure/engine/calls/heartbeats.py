@@ -29,6 +29,7 @@ STATUSES = {
     number: name.removeprefix("WORKER_STATUS_").title().replace("_", "")
     for name, number in WorkerStatus.items()
 }
+CHOICES = dict.fromkeys(("WorkerStatus", "Status"), tuple(STATUSES.values()))
 
 
 @serves
@@ -102,7 +103,7 @@ async def _matching(
     node: Node, request: api.ListWorkersRequest | api.CountWorkersRequest, after: str
 ) -> AsyncIterator[WorkerHeartbeat]:
     namespace = await node.namespaces.named(request.namespace)
-    wanted = filters.parse(request.query, TYPES).condition
+    wanted = filters.parse(request.query, TYPES, choices=CHOICES).condition
     since = node.clock.now() - LISTED_FOR
     while rows := await node.database.search(
         store.load_heartbeats(namespace.id, since, after, PAGE)
