@@ -15,6 +15,7 @@ from perdure.core.audit import TARGETS, method_of
 from perdure.core.records import Namespace
 from perdure.core.time import Instant
 from perdure.engine import audit, calls
+from perdure.engine.admission import Admission
 from perdure.engine.calls.roles import roles_for
 from perdure.engine.clock import Clock
 from perdure.engine.namespaces import DEFAULT
@@ -33,6 +34,7 @@ class Engine:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+        self.admission = Admission(node.background, self._flush)
         self._process = os.getpid()
         self._closed = False
         self._not_served = {k for k in calls.HANDLERS if not node.topology.has(*roles_for(k))}
@@ -74,6 +76,11 @@ class Engine:
 
     def answer(self, request: Message, caller: Caller) -> Awaitable[Message]:
         """Like `call`, for a front that serves others."""
+        if caller.in_process:  # The request is in its memory already, so refusing would free none.
+            return self._dispatch(request, caller)
+        return self.admission.admit(request, partial(self._dispatch, request, caller))
+
+    def _dispatch(self, request: Message, caller: Caller) -> Awaitable[Message]:
         if self._closed:
             raise Unavailable("the engine has stopped")
         handler = calls.handler_of(type(request))
@@ -120,6 +127,9 @@ class Engine:
         self.node.writer.abandon()
         await self.node.duty.resign()
         await self.node.database.close()
+
+    async def _flush(self) -> None:
+        await self.node.writer.flush(await self.node.namespaces.by_id(1))
 
     async def _settle(self) -> None:
         await asyncio.sleep(0)

@@ -25,6 +25,7 @@ from perdure.api.errors import (
 from perdure.core.credentials import Credential
 from perdure.core.limits import REQUEST_BYTES
 from perdure.engine import Caller, Engine
+from perdure.engine.admission import Allowance
 from perdure.engine.audit import actor_of
 from perdure.engine.calls import HANDLERS
 from perdure.engine.engine import AUDITED
@@ -99,7 +100,7 @@ class Grpc:
         if path not in self._methods:
             raise Unimplemented(f"Perdure does not support {path.rpartition('/')[2]}")
         request_type, method = self._methods[path]
-        body = await _read(receive)
+        body = await _read(receive, self._engine.admission.allowance_for(request_type))
         if body is None:
             return None
         request = parse(request_type, unframe(body, headers.get(b"grpc-encoding", b"")))
@@ -130,19 +131,23 @@ def path_of(request_type: type[Message]) -> str:
     return f"/{SERVICES[package]}/{name.removesuffix('Request')}"
 
 
-async def _read(receive: Receive) -> bytes | None:
+async def _read(receive: Receive, allowance: Allowance) -> bytes | None:
     """The request's body, or None if the caller has gone."""
-    parts, size = [], 0
-    while True:
-        message = await receive()
-        if message["type"] != "http.request":
-            return None
-        parts.append(message.get("body", b""))
-        size += len(parts[-1])
-        if size > PREFIX_BYTES + REQUEST_BYTES:
-            raise _too_large()
-        if not message.get("more_body"):
-            return b"".join(parts)
+    parts, held = [], 0
+    try:
+        while True:
+            message = await receive()
+            if message["type"] != "http.request":
+                return None
+            parts.append(message.get("body", b""))
+            if held + len(parts[-1]) > PREFIX_BYTES + REQUEST_BYTES:
+                raise _too_large()
+            if not message.get("more_body"):
+                return b"".join(parts)
+            allowance.take(0, len(parts[-1]))  # Many requests may be arriving at once.
+            held += len(parts[-1])
+    finally:
+        allowance.give_back(0, held)
 
 
 def unframe(body: bytes, encoding: bytes) -> bytes:
