@@ -1,6 +1,7 @@
 """When tokens are required, and how nodes follow their creation and revocation."""
 
 import asyncio
+import time
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -8,6 +9,7 @@ from temporalio.client import Client
 
 from perdure.core.credentials import Role
 from perdure.engine import credentials
+from perdure.engine.background import Background
 from perdure.server import keyring
 from tests.harness.proxy import Proxy
 from tests.security.conftest import start
@@ -64,6 +66,32 @@ async def test_new_token_works_at_once_and_known_ones_cost_no_read(open_site, mo
     assert await site.status(token, "GetSystemInfo") == "OK"
     spaced = {"Authorization": f"bearer  {token}"}
     assert (await site.http(None, "/nothing", **spaced)).status_code == 404
+
+
+async def test_callers_that_arrive_as_a_read_ends_do_not_spoil_it_for_others(site):
+    ring = keyring.Keyring(site.database, site.engine.node.background)
+    callers = []
+    while sum(caller.done() for caller in callers) < 100:
+        callers.append(asyncio.create_task(ring.read_since(time.monotonic())))
+        await asyncio.sleep(0)
+    await asyncio.gather(*callers)
+    assert len(ring.in_use) == 1
+
+
+async def test_following_stops_with_the_engine_at_any_instant(site, monkeypatch):
+    async def read_at_once(moment):
+        await asyncio.sleep(0)
+
+    monkeypatch.setattr(keyring, "REFRESH_S", 0)
+    for turns in range(12):
+        background = Background()
+        ring = keyring.Keyring(site.database, background)
+        ring.read_since = read_at_once
+        background.repeat(ring.follow_once)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        async with asyncio.timeout(10):
+            await background.stop()
 
 
 async def test_outage_is_unavailable_and_tells_strangers_nothing(

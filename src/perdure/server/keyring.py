@@ -105,7 +105,6 @@ class Keyring:
 
     async def _read(self) -> None:
         began = time.monotonic()
-        self._failure = "the tokens could not be read"
         try:
             revision = await self._database.read(store.revision())
             if revision != self._revision:
