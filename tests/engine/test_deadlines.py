@@ -50,6 +50,20 @@ async def test_more_deadlines_than_a_page_all_fire_in_order(wire, monkeypatch):
     assert [int(n) for n in order if n] == list(reversed(range(30)))
 
 
+async def test_cancelling_some_timers_that_fired_unseen_keeps_the_other_firings(wire):
+    timers = [commands.timer(timedelta(seconds=30), name) for name in "abc"]
+    run = await wire.begin(*timers)
+    await run.signal()
+    task = await wire.poll()
+    wire.node.clock.advance(30 * SECOND)
+    await wire.node.deadlines.expire_once(wire.node.clock.now())
+
+    await wire.respond(task, commands.cancel_timer("c"), commands.cancel_timer("a"))
+
+    assert [timer.started_event_id for timer in await run.all("TimerCanceled")] == [7, 5]
+    assert [timer.timer_id for timer in await run.all("TimerFired")] == ["b"]
+
+
 async def test_processes_that_see_one_deadline_fire_it_once(open_wire):
     wires = [await open_wire() for _ in range(3)]
     run = await wires[0].begin(commands.timer(timedelta(minutes=1)))

@@ -145,7 +145,7 @@ def plan_cancel(completion: Completion, command: Command) -> Apply:
     if not (
         isinstance(workflow.items.get(scheduled_id), Activity)
         or completion.planned.get((Activity, scheduled_id))
-        or _ended_unseen(completion, scheduled_id)
+        or completion.ended_unseen(Activity, scheduled_id)
     ):
         raise InvalidArgument(f"event {scheduled_id} did not schedule a pending activity")
 
@@ -174,11 +174,3 @@ def plan_cancel(completion: Completion, command: Command) -> Apply:
         completion.buffered.append(ending)
 
     return apply
-
-
-def _ended_unseen(completion: Completion, scheduled_id: int) -> bool:
-    return scheduled_id > 0 and any(
-        event.activity_task_started_event_attributes.scheduled_event_id == scheduled_id
-        or event.activity_task_timed_out_event_attributes.scheduled_event_id == scheduled_id
-        for event in completion.peek_buffer().events
-    )

@@ -15,7 +15,7 @@ from temporalio.api.protocol.v1 import Message as ProtocolMessage
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from perdure.api.errors import InvalidArgument
-from perdure.core.records import Activity, Buffered, Details
+from perdure.core.records import Activity, Buffered, Details, Timer
 from perdure.core.workflow import Workflow
 
 Apply: TypeAlias = Callable[[], None]
@@ -46,18 +46,29 @@ class Completion:
     # Filled while commands apply.
     buffered: list[HistoryEvent] = field(default_factory=list)
     eager: list[Activity] = field(default_factory=list)
-    _peeked: History | None = None
+    # The timers that were cancelled before the workflow saw them fire.
+    unfired: set[str] = field(default_factory=set)
+    _ended: dict[tuple[type, str | int], int] | None = None
 
     def will_exist(self, kind: type, name: str) -> bool:
         """Whether the item is there once the commands before this one have applied."""
         planned = self.planned.get((kind, name))
         return name in self.workflow.all(kind) if planned is None else planned
 
-    def peek_buffer(self) -> History:
-        if self._peeked is None:
+    def ended_unseen(self, kind: type, key: str | int) -> int:
+        """The event that began a timer or activity which ended during this task, or else zero."""
+        if self._ended is None:
+            self._ended = {}
             held = self.workflow.all(Buffered).values()
-            self._peeked = History.FromString(b"".join(item.events for item in held))
-        return self._peeked
+            for event in History.FromString(b"".join(item.events for item in held)).events:
+                fired = event.timer_fired_event_attributes
+                self._ended[Timer, fired.timer_id] = fired.started_event_id
+                scheduled_id = (
+                    event.activity_task_started_event_attributes.scheduled_event_id
+                    or event.activity_task_timed_out_event_attributes.scheduled_event_id
+                )
+                self._ended[Activity, scheduled_id] = scheduled_id
+        return self._ended.get((kind, key), 0)
 
     def record(self, event_type: EventType.ValueType, command: Command) -> HistoryEvent:
         event = self.workflow.append(event_type)

@@ -139,6 +139,12 @@ def complete(
         apply()
     if completion.closes:
         return reply, []
+    if completion.unfired:
+        completion.buffered = [
+            event
+            for event in completion.buffered
+            if event.timer_fired_event_attributes.timer_id not in completion.unfired
+        ]
     if completion.buffered:
         workflow_tasks.flush(workflow, completion.buffered)
     workflow.seal()

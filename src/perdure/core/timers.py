@@ -37,12 +37,11 @@ def plan_start(completion: Completion, command: Command) -> Apply:
 
 def plan_cancel(completion: Completion, command: Command) -> Apply:
     timer_id = check_name("timer_id", command.cancel_timer_command_attributes.timer_id)
-    fired_unseen = (Timer, timer_id) not in completion.planned and any(
-        event.timer_fired_event_attributes.timer_id == timer_id
-        for event in completion.peek_buffer().events
-    )
-    if not fired_unseen and not completion.will_exist(Timer, timer_id):
-        raise InvalidArgument(f"there is no timer with the ID {timer_id!r}")
+    fired_id = 0
+    if not completion.will_exist(Timer, timer_id):
+        fired_id = completion.ended_unseen(Timer, timer_id)
+        if not fired_id or (Timer, timer_id) in completion.planned:
+            raise InvalidArgument(f"there is no timer with the ID {timer_id!r}")
     completion.planned[Timer, timer_id] = False
 
     def apply() -> None:
@@ -50,10 +49,8 @@ def plan_cancel(completion: Completion, command: Command) -> Apply:
             completion.workflow.remove(timer)
             started_id = timer.id
         else:  # It fired during this task. The workflow has not seen that, and now never will.
-            firings = [event.timer_fired_event_attributes for event in completion.buffered]
-            index = [fired.timer_id for fired in firings].index(timer_id)
-            started_id = firings[index].started_event_id
-            del completion.buffered[index]
+            completion.unfired.add(timer_id)
+            started_id = fired_id
         event = completion.record(enums.EVENT_TYPE_TIMER_CANCELED, command)
         canceled = event.timer_canceled_event_attributes
         canceled.timer_id = timer_id
