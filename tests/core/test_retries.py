@@ -5,7 +5,7 @@ from temporalio.api.failure.v1 import Failure
 
 from perdure.api import enums
 from perdure.core import retries
-from perdure.core.time import SECOND, nanos, put
+from perdure.core.time import LONGEST, SECOND, nanos, put
 
 
 def test_backoff_never_shrinks_and_stays_within_the_policy():
@@ -21,3 +21,11 @@ def test_backoff_never_shrinks_and_stays_within_the_policy():
         assert delays == sorted(delays)
         assert delays[0] == nanos(policy.initial_interval)
         assert delays[-1] <= nanos(policy.maximum_interval)
+
+
+def test_endless_intervals_are_cut_to_what_json_can_show():
+    endless = {"seconds": 2**63 - 1}
+    policy = RetryPolicy(initial_interval=endless, maximum_interval=endless)
+    retries.complete_policy(policy)
+    for interval in (policy.initial_interval, policy.maximum_interval):
+        assert interval.ToJsonString() == f"{LONGEST // SECOND}s"

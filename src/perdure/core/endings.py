@@ -130,7 +130,8 @@ def plan_continue(completion: Completion, command: Command) -> Apply:
         continued.new_execution_run_id = _run_id_of(successor)
         continued.initiator = asked.initiator
         continued.initial_versioning_behavior = asked.initial_versioning_behavior
-        fields.copy_fields(asked, continued, "backoff_start_interval")
+        if asked.HasField("backoff_start_interval"):
+            put(continued.backoff_start_interval, backoff)
         fields.copy_fields(
             started,
             continued,

@@ -20,12 +20,12 @@ TIMEOUT_NAMES = {
 
 def complete_policy(policy: RetryPolicy) -> None:
     """Check a policy, and fill in Temporal's defaults."""
-    if not (initial := check_span("retry_policy.initial_interval", policy.initial_interval)):
-        initial = SECOND
-        policy.initial_interval.seconds = 1
-    if not (maximum := check_span("retry_policy.maximum_interval", policy.maximum_interval)):
-        maximum = min(100 * initial, LONGEST)
-        put(policy.maximum_interval, maximum)
+    initial = check_span("retry_policy.initial_interval", policy.initial_interval) or SECOND
+    maximum = check_span("retry_policy.maximum_interval", policy.maximum_interval)
+    maximum = maximum or min(100 * initial, LONGEST)
+    # Written back even if given, as a history with a span out of range cannot be shown as JSON.
+    put(policy.initial_interval, initial)
+    put(policy.maximum_interval, maximum)
     if not (coefficient := policy.backoff_coefficient):
         coefficient = policy.backoff_coefficient = 2.0
     attempts = policy.maximum_attempts
