@@ -1,5 +1,6 @@
 import asyncio
 import json
+import subprocess
 import sys
 import threading
 from dataclasses import dataclass
@@ -139,6 +140,57 @@ async def test_a_stopped_worker_leaves_no_task_or_thread_behind(local):
     await local.run(job)
     await worker.stop()
     await eventually(lambda: asyncio.all_tasks() <= tasks and set(threading.enumerate()) <= threads)
+
+
+def test_a_worker_that_is_never_stopped_performs_no_compensation_as_python_exits():
+    program = """
+import asyncio, perdure
+
+@perdure.activity
+def refund() -> None:
+    print("refunded")
+
+@perdure.workflow
+async def order() -> None:
+    perdure.on_query("state", lambda: "parked")
+    try:
+        await perdure.wait_for_signal("never")
+    finally:
+        await refund()
+
+async def main():
+    client = await perdure.connect(":memory:")
+    await perdure.Worker(client, "q", [order, refund]).start()
+    print(await (await client.start(order, queue="q")).query("state"))
+
+asyncio.run(main())
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120)
+    assert output == "parked\n"
+
+
+def test_a_loop_that_ends_under_a_worker_neither_hangs_nor_fails_the_workflow(target, queue):
+    started = asyncio.Event()
+
+    async def endless() -> str:
+        started.set()
+        await asyncio.Event().wait()
+
+    async def in_background():
+        async with (
+            perdure.connect(target) as client,
+            perdure.Worker(client, queue, [job, work.implemented_by(endless)]),
+        ):
+            await (await client.start(job, id=queue, queue=queue)).result()
+
+    async def main():
+        task = asyncio.create_task(in_background())
+        await started.wait()
+        return task
+
+    assert asyncio.run(main()).cancelled()
+    with perdure.connect_blocking(target) as client:
+        assert "ACTIVITY_TASK_FAILED" not in client.handle(queue).history()
 
 
 @dataclass

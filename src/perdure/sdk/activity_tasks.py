@@ -60,7 +60,11 @@ class Slots:
 
 class ActivityTasks:
     def __init__(
-        self, connection: Connection, activities: Mapping[str, Activity[..., Any]], limit: int
+        self,
+        connection: Connection,
+        activities: Mapping[str, Activity[..., Any]],
+        pollers: Pollers,
+        limit: int,
     ) -> None:
         self.activities = activities
         self.slots = Slots(limit)
@@ -68,15 +72,16 @@ class ActivityTasks:
         self.running: dict[Attempt, asyncio.Task[None]] = {}
         self.hurried = False
         self._connection = connection
+        self._pollers = pollers
         self._async = {
             name for name, each in activities.items() if inspect.iscoroutinefunction(each.function)
         }
         self._threads = ThreadPoolExecutor(limit, thread_name_prefix=THREAD_NAME)
 
-    async def poll(self, pollers: Pollers, request: rpc.PollActivityTaskQueueRequest) -> None:
+    async def poll(self, request: rpc.PollActivityTaskQueueRequest) -> None:
         while True:
             await self.slots.take()
-            task = await pollers.next_task(request, rpc.PollActivityTaskQueueResponse)
+            task = await self._pollers.next_task(request, rpc.PollActivityTaskQueueResponse)
             if task is None:
                 self.slots.release()  # That wakes the next poller, to learn the same.
                 return
@@ -179,6 +184,11 @@ class ActivityTasks:
             "identity": self._connection.identity,
             "task_token": attempt.task.task_token,
         }
+        if isinstance(error, asyncio.CancelledError) and self._pollers.all_cancelled:
+            # The event loop is ending under the worker, and takes an embedded engine with it.
+            if self._connection.embedded and not attempt.interruption:
+                return
+            attempt.interrupt("handed back")
         match attempt.interruption:
             case "superseded":
                 log.warning("%s was stopped: it timed out, or its workflow ended", attempt)

@@ -32,6 +32,8 @@ class Connection:
         self.identity = f"{os.getpid()}@{socket.gethostname()}"
         self.closed = False
         self._loop = asyncio.get_running_loop()
+        self._closing = asyncio.Event()
+        self._closer = asyncio.create_task(self._close_with_loop()) if embedded else None
 
     async def call(
         self, request: Message, reply: type[Reply], timeout_s: float | None = None
@@ -75,4 +77,13 @@ class Connection:
     async def close(self) -> None:
         if not self.closed:
             self.closed = True
+            self._closing.set()
             await self.service.close()
+
+    async def _close_with_loop(self) -> None:
+        """`asyncio.run` ends by cancelling every task. With the engine's gone, calls would hang."""
+        try:
+            await self._closing.wait()
+        except asyncio.CancelledError:
+            await self.close()
+            raise

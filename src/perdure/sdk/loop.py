@@ -5,6 +5,7 @@ waiting. Callbacks run in the order they were scheduled, so equal histories give
 """
 
 import asyncio
+import ctypes
 import logging
 import sys
 from collections import deque
@@ -26,9 +27,10 @@ log = logging.getLogger("perdure.worker")
 FOREVER_S = 100 * 365 * 86_400
 MAX_UNWIND_ROUNDS = 100
 
-# Runs that would not unwind. Collecting one would run its `finally` blocks outside any workflow,
-# where calling an activity really performs it.
-_undead: list["WorkflowLoop"] = []
+# Workers that have not stopped, and runs that would not unwind. Collecting a run would run its
+# `finally` blocks outside any workflow, where calling an activity really performs it.
+never_collected: set[object] = set()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(never_collected))  # Not even as Python exits.
 
 
 class Evicted(BaseException):
@@ -156,7 +158,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         except (Exception, Evicted, Stalled):
             log.debug("workflow code failed while leaving memory", exc_info=True)
         if not all(task.done() for task in self._tasks):
-            _undead.append(self)
+            never_collected.add(self)
 
     def _unwind(self) -> None:
         for _ in range(MAX_UNWIND_ROUNDS):

@@ -40,6 +40,10 @@ class Pollers:
         self._waiting: set[asyncio.Task[Any] | None] = set()
         self._complain_at = 0.0
 
+    @property
+    def all_cancelled(self) -> bool:
+        return all(task.cancelling() for task in self.tasks)
+
     def start(self, loop: Coroutine[Any, Any, None]) -> None:
         self.tasks.append(asyncio.create_task(loop))
 

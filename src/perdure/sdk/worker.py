@@ -18,6 +18,7 @@ from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
 from perdure.sdk.definitions import Activity, Workflow
 from perdure.sdk.errors import DefinitionError
+from perdure.sdk.loop import never_collected
 from perdure.sdk.options import count, duration, refuse_unknown, text
 from perdure.sdk.polling import Pollers
 from perdure.sdk.purity import refuse_clocks_and_chance, refuse_io_in_workflows
@@ -114,7 +115,9 @@ class Worker:
         self._reporter: asyncio.Task[None] | None = None
         self._watchdog = Watchdog(stall_s if self.workflows else None)
         self._pollers = Pollers(connection)
-        self._activity_tasks = ActivityTasks(connection, self.activities, self._max_activities)
+        self._activity_tasks = ActivityTasks(
+            connection, self.activities, self._pollers, self._max_activities
+        )
         self._workflow_tasks = WorkflowTasks(
             connection,
             self.workflows,
@@ -137,6 +140,7 @@ class Worker:
     async def start(self) -> None:
         if self._pollers.tasks or self._stopped:
             raise DefinitionError("a Worker starts only once: make a new one")
+        never_collected.add(self)
         self._watchdog.start()
         polls = EMBEDDED_POLLS if self._connection.embedded else REMOTE_POLLS
         sender: dict[str, Any] = {
@@ -160,7 +164,7 @@ class Worker:
             # An open poll holds a slot. Most slots are left for activities that skip the queue.
             for _ in range(max(1, min(polls, self._max_activities) // 4)):
                 poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
-                self._pollers.start(self._activity_tasks.poll(self._pollers, poll))
+                self._pollers.start(self._activity_tasks.poll(poll))
         self._reporter = asyncio.create_task(
             presence.report(self._connection, self._key, self.queue, self._release)
         )
@@ -198,6 +202,7 @@ class Worker:
             await asyncio.gather(*self._pollers.tasks, return_exceptions=True)
             self._workflow_tasks.evict_all()
             self._watchdog.stop()
+            never_collected.discard(self)
 
     async def _announce_shutdown(self) -> None:
         request = rpc.ShutdownWorkerRequest(
