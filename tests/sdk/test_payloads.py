@@ -29,6 +29,14 @@ class Cash(pydantic.BaseModel):
     amount: Decimal
 
 
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+class Renamed(pydantic.BaseModel):
+    cents: int = pydantic.Field(0, serialization_alias="amount")
+
+
 @dataclass
 class Order:
     id: UUID
@@ -100,8 +108,11 @@ def test_temporals_converter_reads_and_writes_the_same(value):
         (str, "\ud800"),
         (Card, {"expiresOn": "soon"}),
         (Card | Cash, "neither"),
+        (Login, Login(password="would come back as stars")),
+        (Login | Cash, Login(password="would come back as stars")),
+        (list[Renamed], [Renamed(cents=5)]),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_value_that_would_not_come_back_is_refused(annotation, value):
     with pytest.raises(perdure.ConversionError, match="the value cannot be stored"):

@@ -30,10 +30,27 @@ def _mentions_model(annotation: object) -> bool:
     return _is_model(annotation) or any(map(_mentions_model, typing.get_args(annotation)))
 
 
+def _dump_models(dump: Callable[..., Any], load: Callable[[bytes], object], value: object) -> bytes:
+    """Pydantic masks secrets, and reads a default for a field that it wrote by another name."""
+    data: bytes = dump(value, by_alias=True, round_trip=True)
+    again = load(data)
+    changed = b"**********" in data or dump(again, by_alias=True, round_trip=True) != data
+    if changed and again != value:
+        raise ValueError(
+            "it would come back changed, since a model has a secret, an alias for one direction "
+            "only, or a validator that alters a valid value"
+        )
+    return data
+
+
+def _dump_model(model: Any, **options: bool) -> object:
+    return model.model_dump_json(**options).encode()
+
+
 def _encode_other(value: Any) -> msgspec.Raw:
     if not _is_model(type(value)):
         raise TypeError(f"{type(value).__name__} has no JSON form; use a dataclass or a model")
-    return msgspec.Raw(value.model_dump_json(by_alias=True, round_trip=True))
+    return msgspec.Raw(_dump_models(_dump_model, value.model_validate_json, value))
 
 
 def _decode_other(annotation: Any, value: object) -> object:
@@ -73,9 +90,8 @@ class Converter:
             import pydantic  # Only Pydantic can tell the members of a union of models apart.
 
             adapter = pydantic.TypeAdapter(annotation)
-            self._encode = functools.partial(
-                adapter.dump_json, by_alias=True, round_trip=True, warnings="error"
-            )
+            dump = functools.partial(adapter.dump_json, warnings="error")
+            self._encode = functools.partial(_dump_models, dump, adapter.validate_json)
             self._decode = adapter.validate_json
 
     def write(self, value: object, into: Payloads, what: str) -> None:
