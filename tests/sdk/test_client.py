@@ -188,3 +188,14 @@ assert not hasattr(perdure, "nonsense")
 assert perdure.connect and "Worker" in dir(perdure) and "workflow" in perdure.__all__
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def test_the_failure_of_a_task_group_names_its_cause(local):
+    @perdure.workflow
+    async def group() -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(explode("bad card"))
+
+    await local.work(group, explode)
+    with pytest.raises(perdure.WorkflowFailed, match="'explode' failed: ValueError: bad card"):
+        await local.run(group)

@@ -58,6 +58,8 @@ def encode_failure(error: BaseException, causes_left: int = MAX_CAUSES) -> Failu
         cause = error.exceptions[0]
     if cause is not None and causes_left:
         failure.cause.CopyFrom(encode_failure(cause, causes_left - 1))
+        if isinstance(error, BaseExceptionGroup):  # Its own message only counts them.
+            failure.message = _storable(f"{failure.message}: {decode_failure(failure.cause)}")
     return failure
 
 
