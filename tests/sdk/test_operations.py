@@ -34,7 +34,8 @@ async def test_reset_runs_the_steps_again_with_the_same_signals(app):
 
     assert await (await run.reset(to="last")).result() == "10 EUR"
     assert await (await run.reset(to="first", reason="wrong price")).result() == "20 EUR"
-    afresh = await run.reset(to="first", reapply=False)
+    original = app.client.handle(run.id, order, run_id=run.run_id)
+    afresh = await original.reset(to="first", reapply=False)
     await afresh.signal("currency", "CZK")
     assert await afresh.result() == "30 CZK"
 

@@ -137,7 +137,7 @@ async def test_reset_during_a_backoff_begins_again_at_once(wire):
 
 
 @pytest.mark.perdure_only
-async def test_running_attempt_hears_of_a_reset_and_the_next_is_the_first(wire):
+async def test_running_attempt_hears_of_a_reset_and_counts_as_the_first(wire):
     run = await wire.begin(activity(wire, retry_policy=retries(maximum_attempts=2)))
     await wire.fail_activity(await wire.poll_activity())
     task = await wire.poll_activity()
@@ -147,7 +147,7 @@ async def test_running_attempt_hears_of_a_reset_and_the_next_is_the_first(wire):
     assert (await wire.heartbeat(task, "stale")).activity_reset
     await wire.fail_activity(task)
     task = await wire.poll_activity()
-    assert (task.attempt, decode(task.heartbeat_details)) == (1, [])
+    assert (task.attempt, decode(task.heartbeat_details)) == (2, [])
     assert not (await wire.heartbeat(task)).activity_reset
 
 

@@ -273,11 +273,11 @@ def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetrySta
     state, delay = retries.next_attempt(
         policy, activity.attempt, failure, workflow.now, activity.expires_at
     )
-    if (activity.pause or activity.was_reset) and state != enums.RETRY_STATE_NON_RETRYABLE_FAILURE:
+    if activity.pause and state != enums.RETRY_STATE_NON_RETRYABLE_FAILURE:
         # Its worker was asked to stop, so this failure must not be the one that ends it.
         state, delay = enums.RETRY_STATE_IN_PROGRESS, 0
     if state == enums.RETRY_STATE_IN_PROGRESS:
-        activity.attempt += not activity.was_reset
+        activity.attempt += 1
         activity.attempt_scheduled_at = workflow.now + delay
         activity.failure = failure.SerializeToString()
         activity.failed_at = workflow.now
