@@ -126,6 +126,19 @@ async def test_worker_is_listed_while_it_runs(app):
     assert await app.client.queues.workers(mine) == []
 
 
+async def test_deployment_is_listed_until_it_and_its_builds_are_deleted(local):
+    deployments = local.client.deployments
+    worker = await local.work(release("1"), deployment="shop", build_id="1")
+    assert await eventually(deployments.names) == ["shop"]
+    with pytest.raises(perdure.FailedPrecondition, match="active pollers"):
+        await deployments.delete_build("shop", "1")
+
+    await worker.stop()
+    await deployments.delete_build("shop", "1")
+    await deployments.delete("shop")
+    assert await deployments.names() == []
+
+
 def test_blocking_client_has_the_same_calls():
     with perdure.connect_blocking(":memory:") as client:
         client.deployments.set_current("shop", "1", force=True)

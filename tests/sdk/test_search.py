@@ -132,3 +132,16 @@ def test_the_blocking_client_searches_too(monkeypatch):
             client.start(parcel, queue="parcels", attributes={"Items": items})
         assert [run.attributes["Items"] for run in client.list("Items > 1")] == [4, 3, 2]
         assert client.count("Items < 1") == 1
+
+
+def test_runs_are_counted_by_value_and_attributes_are_listed_and_removed():
+    with perdure.connect_blocking(":memory:") as client:
+        client.register_attributes({"Ship to": "keyword", "Labels": "keyword_list"})
+        for country in ("CZ", "DE", "DE", None):
+            client.start(parcel, queue="parcels", attributes={"Ship to": country})
+        assert client.count_by("Ship to") == {"DE": 2, "CZ": 1, None: 1}
+        assert client.count_by("ExecutionStatus", "`Ship to` = 'DE'") == {"Running": 2}
+        with pytest.raises(perdure.DefinitionError, match="use count_by"):
+            client.count("GROUP BY ExecutionStatus")
+        client.remove_attributes("Ship to")
+        assert client.attributes() == {"Labels": "keyword_list"}

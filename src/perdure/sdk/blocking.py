@@ -17,6 +17,7 @@ from typing_extensions import TypeVar
 
 from perdure.api.errors import PerdureError, Unavailable
 from perdure.sdk import search
+from perdure.sdk.attributes import AttributeValue
 from perdure.sdk.blocking_operations import BlockingActivities, BlockingBatches, BlockingNamespaces
 from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
 from perdure.sdk.blocking_schedules import BlockingSchedules
@@ -36,6 +37,7 @@ T = TypeVar("T")
 R = TypeVar("R", default=Any)
 Answer = TypeVar("Answer", default=Any)
 Args = TypeVarTuple("Args")
+UpdateArgs = TypeVarTuple("UpdateArgs")
 
 
 class _ClientThread:
@@ -153,6 +155,28 @@ class BlockingClient:
         )
         return BlockingHandle(self, handle)
 
+    def update_with_start(
+        self,
+        workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
+        *args: *Args,
+        queue: str,
+        id: str,
+        update: Update[*UpdateArgs, R] | str,
+        values: tuple[*UpdateArgs] | tuple[()] = (),
+        update_id: str | None = None,
+    ) -> R:
+        return self.call(
+            lambda c: c.update_with_start(
+                workflow,
+                *args,
+                queue=queue,
+                id=id,
+                update=update,
+                values=values,
+                update_id=update_id,
+            )
+        )
+
     def handle(
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> "BlockingHandle[R]":
@@ -165,6 +189,15 @@ class BlockingClient:
 
     def count(self, query: str = "") -> int:
         return self.call(lambda c: c.count(query))
+
+    def count_by(self, name: str, query: str = "") -> dict[AttributeValue | None, int]:
+        return self.call(lambda c: c.count_by(name, query))
+
+    def attributes(self) -> dict[str, search.AttributeType]:
+        return self.call(lambda c: c.attributes())
+
+    def remove_attributes(self, *names: str) -> None:
+        self.call(lambda c: c.remove_attributes(*names))
 
     def register_attributes(self, types: Mapping[str, search.AttributeType]) -> None:
         self.call(lambda c: c.register_attributes(types))
@@ -215,6 +248,11 @@ class BlockingHandle(Generic[R]):
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         return self._call(lambda _: self._handle.update(update, *args, id=id))
+
+    def start_update(
+        self, update: Update[*Args, Any] | str, *args: *Args, id: str | None = None
+    ) -> str:
+        return self._call(lambda _: self._handle.start_update(update, *args, id=id))
 
     def cancel(self, reason: str = "") -> None:
         self._call(lambda _: self._handle.cancel(reason))

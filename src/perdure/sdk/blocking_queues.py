@@ -34,6 +34,9 @@ class BlockingDeployments:
     def __init__(self, client: "BlockingClient") -> None:
         self._call = client.call
 
+    def names(self) -> list[str]:
+        return self._call(lambda c: c.deployments.names())
+
     def describe(self, name: str) -> DeploymentDescription:
         return self._call(lambda c: c.deployments.describe(name))
 
@@ -44,6 +47,12 @@ class BlockingDeployments:
         self, name: str, build_id: str | None, percent: float, *, force: bool = False
     ) -> None:
         self._call(lambda c: c.deployments.set_ramping(name, build_id, percent, force=force))
+
+    def delete_build(self, name: str, build_id: str) -> None:
+        self._call(lambda c: c.deployments.delete_build(name, build_id))
+
+    def delete(self, name: str) -> None:
+        self._call(lambda c: c.deployments.delete(name))
 
     def pin(self, name: str, build_id: str, *, workflow_id: str) -> None:
         self._call(lambda c: c.deployments.pin(name, build_id, workflow_id=workflow_id))

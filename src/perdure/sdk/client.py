@@ -7,7 +7,7 @@ is a module of its own whose class takes the `Connection`, as `handle` does.
 
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
-from typing import Any, Self, TypeVarTuple, Unpack
+from typing import Any, Self, TypeVarTuple, Unpack, cast
 from uuid import uuid4
 
 from temporalio.api.enums.v1 import WorkflowIdConflictPolicy, WorkflowIdReusePolicy
@@ -25,14 +25,14 @@ from typing_extensions import TypeVar
 from perdure.api.errors import AlreadyExists
 from perdure.api.service import Service
 from perdure.sdk import search
-from perdure.sdk.attributes import write_attributes
+from perdure.sdk.attributes import AttributeValue, write_attributes
 from perdure.sdk.batches import Batches
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Workflow, name_and_signature
 from perdure.sdk.deployments import Deployments
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.handle import Handle
-from perdure.sdk.messages import Signal, name_of, write_signal
+from perdure.sdk.messages import Signal, Update, name_of, write_signal
 from perdure.sdk.namespaces import Namespaces
 from perdure.sdk.options import StartOptions, choice, duration, refuse_unknown, text, write_priority
 from perdure.sdk.payloads import Signature
@@ -40,9 +40,11 @@ from perdure.sdk.queues import Queues
 from perdure.sdk.remote import RemoteService
 from perdure.sdk.schedules import Schedules
 from perdure.sdk.tls import Tls
+from perdure.sdk.updates import UpdateCall
 
 R = TypeVar("R", default=Any)
 Args = TypeVarTuple("Args")
+UpdateArgs = TypeVarTuple("UpdateArgs")
 
 _IF_RUNNING = {
     "fail": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_UNSPECIFIED,
@@ -112,6 +114,25 @@ class Client:
         reply = await self.connection.call(request, SignalWithStartWorkflowExecutionResponse)
         return self._started(id, signature, reply)
 
+    async def update_with_start(
+        self,
+        workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
+        *args: *Args,
+        queue: str,
+        id: str,
+        update: Update[*UpdateArgs, R] | str,
+        values: tuple[*UpdateArgs] | tuple[()] = (),
+        update_id: str | None = None,
+    ) -> R:
+        """Run an update with these `values`, starting the workflow first if it is not running."""
+        if not isinstance(values, tuple):
+            raise DefinitionError(f"values are the update's arguments, as in ({values!r},)")
+        call = UpdateCall(self.connection, update, values, update_id)
+        call.start = StartWorkflowExecutionRequest()
+        self._describe_start(call.start, workflow, args, queue, {"id": id, "if_running": "attach"})
+        call.request.workflow_execution.workflow_id = id
+        return cast(R, await call.result())
+
     def handle(
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> Handle[R]:
@@ -129,6 +150,17 @@ class Client:
 
     async def count(self, query: str = "") -> int:
         return await search.count(self.connection, query)
+
+    async def count_by(self, name: str, query: str = "") -> dict[AttributeValue | None, int]:
+        """How many of the matching runs have each value of an attribute, commonest first."""
+        return await search.count_by(self.connection, name, query)
+
+    async def attributes(self) -> dict[str, search.AttributeType]:
+        """The search attributes that have been registered."""
+        return await search.registered(self.connection)
+
+    async def remove_attributes(self, *names: str) -> None:
+        await search.remove(self.connection, names)
 
     async def register_attributes(self, types: Mapping[str, search.AttributeType]) -> None:
         """Declare search attributes, as in {"Customer": "keyword"}. Doing so again is harmless."""

@@ -37,6 +37,16 @@ class Deployments:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
+    async def names(self) -> list[str]:
+        request = rpc.ListWorkerDeploymentsRequest(namespace=self._connection.namespace)
+        found: list[str] = []
+        while True:
+            page = await self._connection.call(request, rpc.ListWorkerDeploymentsResponse)
+            found += (deployment.name for deployment in page.worker_deployments)
+            if not page.next_page_token:
+                return found
+            request.next_page_token = page.next_page_token
+
     async def describe(self, name: str) -> DeploymentDescription:
         request = rpc.DescribeWorkerDeploymentRequest(
             namespace=self._connection.namespace, deployment_name=text("name", name)
@@ -70,6 +80,22 @@ class Deployments:
         )
         self._address(request, name, build_id, force)
         await self._connection.call(request, rpc.SetWorkerDeploymentRampingVersionResponse)
+
+    async def delete_build(self, name: str, build_id: str) -> None:
+        """Forget a build that has no workers, and that no run needs any more."""
+        request = rpc.DeleteWorkerDeploymentVersionRequest(
+            namespace=self._connection.namespace, identity=self._connection.identity
+        )
+        request.deployment_version.deployment_name = text("name", name)
+        request.deployment_version.build_id = text("build_id", build_id)
+        await self._connection.call(request, rpc.DeleteWorkerDeploymentVersionResponse)
+
+    async def delete(self, name: str) -> None:
+        """Forget a deployment that has no builds left."""
+        request = rpc.DeleteWorkerDeploymentRequest(
+            namespace=self._connection.namespace, deployment_name=text("name", name)
+        )
+        await self._connection.call(request, rpc.DeleteWorkerDeploymentResponse)
 
     async def pin(self, name: str, build_id: str, *, workflow_id: str) -> None:
         """Move one running workflow to this build, and keep it there until `unpin`."""

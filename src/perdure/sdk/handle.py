@@ -5,11 +5,7 @@ from typing import Any, Generic, TypeVarTuple, cast, overload
 from uuid import uuid4
 
 from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import (
-    EventType,
-    HistoryEventFilterType,
-    UpdateWorkflowExecutionLifecycleStage,
-)
+from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.errordetails.v1 import QueryFailedFailure
 from temporalio.api.failure.v1 import Failure as FailureMessage
 from temporalio.api.history.v1 import HistoryEvent
@@ -26,6 +22,7 @@ from perdure.sdk.messages import Query, Signal, Update, name_of, write_signal
 from perdure.sdk.options import duration
 from perdure.sdk.payloads import Signature
 from perdure.sdk.steps import attributes_of
+from perdure.sdk.updates import ACCEPTED, UpdateCall
 
 T = TypeVar("T")
 R = TypeVar("R", default=Any)
@@ -35,8 +32,6 @@ Args = TypeVarTuple("Args")
 QUERY_TIMEOUT = timedelta(seconds=30)
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
-_Stage = UpdateWorkflowExecutionLifecycleStage
-_UPDATE_COMPLETED = _Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 
 
 class Handle(Generic[R]):
@@ -155,33 +150,21 @@ class Handle(Generic[R]):
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         """Run an update and wait for its result. One with the same `id` runs only once."""
-        name = name_of(update)
-        subject = f"update {name!r}"
-        signature = update.signature if isinstance(update, Update) else Signature.untyped(subject)
-        request = rpc.UpdateWorkflowExecutionRequest(
-            namespace=self._connection.namespace, workflow_execution=self._execution
-        )
-        request.first_execution_run_id = self._first_run_id
-        request.wait_policy.lifecycle_stage = _UPDATE_COMPLETED
-        request.request.meta.update_id = id or str(uuid4())
-        request.request.meta.identity = self._connection.identity
-        request.request.input.name = name
-        signature.write_arguments(args, None, request.request.input.args)
-        while True:
-            try:
-                reply = await self._connection.call(
-                    request, rpc.UpdateWorkflowExecutionResponse, LONG_POLL_S
-                )
-            except DeadlineExceeded:
-                continue
-            if reply.HasField("outcome"):
-                break
-            if reply.stage == _Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ACCEPTED:
-                # Asking again must reach the run that accepted it, or the next would run it too.
-                request.workflow_execution.CopyFrom(reply.update_ref.workflow_execution)
-        if reply.outcome.HasField("failure"):
-            raise wrap_failure(errors.UpdateFailed, f"{subject} failed", reply.outcome.failure)
-        return cast(Answer, signature.read_result(reply.outcome.success))
+        return cast(Answer, await self._update_call(update, args, id).result())
+
+    async def start_update(
+        self, update: Update[*Args, Any] | str, *args: *Args, id: str | None = None
+    ) -> str:
+        """Wait only until it is accepted. `update` with the ID that this returns has its result."""
+        call = self._update_call(update, args, id)
+        await call.reach(ACCEPTED)
+        return call.id
+
+    def _update_call(self, update: Any, args: tuple[object, ...], id: str | None) -> UpdateCall:
+        call = UpdateCall(self._connection, update, args, id)
+        call.request.workflow_execution.CopyFrom(self._execution)
+        call.request.first_execution_run_id = self._first_run_id
+        return call
 
     async def cancel(self, reason: str = "") -> None:
         """Raise `CancelledError` in the workflow, which may clean up. This does not wait."""

@@ -1,19 +1,21 @@
 """Finding runs by filter, and registering the attributes to find them by."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Literal, cast
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice import v1 as operator
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as rpc
 
+from perdure.core import attributes
 from perdure.sdk import options
 from perdure.sdk.attributes import AttributeValue, read_attributes
 from perdure.sdk.connection import Connection
 from perdure.sdk.descriptions import Status, status_of
+from perdure.sdk.errors import DefinitionError
 
 AttributeType = Literal["keyword", "keyword_list", "text", "int", "double", "bool", "datetime"]
 
@@ -59,8 +61,40 @@ async def pages(
 
 
 async def count(connection: Connection, query: str) -> int:
+    reply = await _count(connection, query)
+    if reply.groups:
+        raise DefinitionError("count returns one number; use count_by in place of GROUP BY")
+    return reply.count
+
+
+async def count_by(
+    connection: Connection, name: str, query: str
+) -> dict[AttributeValue | None, int]:
+    if "`" in options.text("an attribute's name", name):
+        raise DefinitionError(f"no attribute has a backquote in its name, as {name!r} does")
+    reply = await _count(connection, f"{query} GROUP BY `{name}`")
+    counts = ((group.group_values[0], group.count) for group in reply.groups)
+    return {attributes.decode(value, attributes.type_of(value)): runs for value, runs in counts}
+
+
+async def _count(connection: Connection, query: str) -> rpc.CountWorkflowExecutionsResponse:
     request = rpc.CountWorkflowExecutionsRequest(namespace=connection.namespace, query=query)
-    return (await connection.call(request, rpc.CountWorkflowExecutionsResponse)).count
+    return await connection.call(request, rpc.CountWorkflowExecutionsResponse)
+
+
+async def registered(connection: Connection) -> dict[str, AttributeType]:
+    request = operator.ListSearchAttributesRequest(namespace=connection.namespace)
+    reply = await connection.call(request, operator.ListSearchAttributesResponse)
+    kinds = {number: cast(AttributeType, kind) for kind, number in _TYPES.items()}
+    return {name: kinds[number] for name, number in sorted(reply.custom_attributes.items())}
+
+
+async def remove(connection: Connection, names: Iterable[str]) -> None:
+    request = operator.RemoveSearchAttributesRequest(
+        namespace=connection.namespace,
+        search_attributes=[options.text("an attribute's name", name) for name in names],
+    )
+    await connection.call(request, operator.RemoveSearchAttributesResponse)
 
 
 async def register(connection: Connection, types: Mapping[str, AttributeType]) -> None:
