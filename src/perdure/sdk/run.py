@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from perdure.sdk.definitions import Workflow
 
 PATCH_MARKER = "perdure-patch:"
+UNREAD_CANCEL_HEADER = "perdure-unread-cancellation"
 
 _TASK_SCHEDULED = EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
 _TASK_STARTED = EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED
@@ -354,11 +355,15 @@ class Run:
 
     def _start(self, event: HistoryEvent) -> None:
         started = event.workflow_execution_started_event_attributes
-        if started.HasField("header") and UNREAD_SIGNALS_HEADER in started.header.fields:
-            self.inbox.import_unread(started.header)
         arguments = Payloads()
         arguments.CopyFrom(started.input)  # A view would keep the whole history in memory.
         self._main = self.loop.start_task(self._run_function(arguments))
+        if started.HasField("header"):
+            if UNREAD_SIGNALS_HEADER in started.header.fields:
+                self.inbox.import_unread(started.header)
+            if UNREAD_CANCEL_HEADER in started.header.fields:
+                self._settle()
+                self._cancel(event)
 
     async def _run_function(self, arguments: Payloads) -> None:
         signature = self.workflow.signature
@@ -377,6 +382,10 @@ class Run:
 
     def _cancel(self, event: HistoryEvent) -> None:
         self._cancel_requested = True
+        if self.ending is not None and self.ending.kind is steps.CONTINUE:
+            # The code is past hearing of it, and the caller was told that it had arrived.
+            carried = self.ending.attributes.header.fields[UNREAD_CANCEL_HEADER]
+            carried.metadata["encoding"] = b"binary/null"
         if self._main is not None:
             self._main.cancel()
 
