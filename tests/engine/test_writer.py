@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
-from perdure.api.errors import AlreadyExists, NotFound, ServiceError, Unavailable
+from perdure.api.errors import AlreadyExists, NotFound, ResourceExhausted, ServiceError, Unavailable
 from perdure.core.records import Timer
-from perdure.engine import cache
+from perdure.engine import cache, writer
 from tests.harness import eventually
 from tests.workflows import commands
 from tests.workflows.wire import attributes, decode, encode, name, new_id
@@ -214,6 +214,48 @@ async def test_letter_outlives_the_process_that_wrote_it(open_wire):
             return None
 
     assert await eventually(child_exists) == "RUNNING"
+
+
+async def test_signal_that_its_sender_was_told_had_failed_never_arrives(wire):
+    courier, deliver = wire.node.courier, wire.node.courier._deliver
+    was_refused, may_report = asyncio.Event(), asyncio.Event()
+
+    async def deliver_slowly(*trip):
+        receipts = await deliver(*trip)
+        was_refused.set()
+        await may_report.wait()
+        return receipts
+
+    courier._deliver = deliver_slowly
+    target = wire.run(new_id())
+    sender = await wire.begin(commands.signal_external(target, input=encode("early")))
+    await was_refused.wait()
+    await wire.start(workflow_id=target.id, task_queue={"name": new_id()})
+    await sender.signal()
+    await wire.step(commands.signal_external(target, input=encode("late")))
+    may_report.set()
+
+    await sender.wait("ExternalWorkflowExecutionSignaled")
+    assert len(await sender.all("SignalExternalWorkflowExecutionFailed")) == 1
+    assert await signalled(target) == ["late"]
+
+
+async def test_callers_who_await_a_workflow_cannot_crowd_out_its_worker(wire, monkeypatch):
+    monkeypatch.setattr(writer, "QUEUED_PER_WORKFLOW", 3)
+    run = await wire.start()
+    task = await wire.poll()
+    awaiting = {
+        "wait_new_event": True,
+        "history_event_filter_type": "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT",
+    }
+    *waits, one_too_many = [asyncio.create_task(run.page(**awaiting)) for _ in range(4)]
+    with pytest.raises(ResourceExhausted):
+        await one_too_many
+
+    await wire.respond(task, commands.complete())
+
+    for page in await asyncio.gather(*waits):
+        assert name(page.history.events[0]) == "WorkflowExecutionCompleted"
 
 
 async def test_closing_ends_polls_and_refuses_new_calls(wire):
