@@ -7,6 +7,7 @@ import pytest
 from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
 
 from tests.schedules.conftest import HOUR, definition, hour, job_at, policy
+from tests.search import searching
 from tests.workflows.commands import complete
 from tests.workflows.wire import Wire, encode, memo, new_id, refused
 
@@ -124,6 +125,17 @@ async def test_list_and_count_take_filters(wire):
     assert (counted.count, groups) == (4, {b'"billing"': 2, b"": 2})
     with refused("INVALID_ARGUMENT", "Teem"):
         await listed(wire, "Teem = 'billing'")
+
+
+async def test_value_from_before_its_attribute_got_another_type_counts_as_missing(wire):
+    search = searching.Searcher(wire)
+    await search.add(Team="Keyword")
+    await create(wire, "a", search_attributes=searching.fields(Team="billing"))
+    await search.remove("Team")
+    await search.add(Team="Int")
+
+    assert await listed(wire, "Team > 1") == []
+    assert await listed(wire, "Team IS NULL") == ["a"]
 
 
 async def test_bad_definitions_are_refused_and_change_nothing(wire):

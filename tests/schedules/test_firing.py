@@ -277,6 +277,15 @@ async def test_trigger_beyond_the_buffer_is_refused(stage, monkeypatch):
         await stage.trigger()
 
 
+async def test_backfill_skips_a_time_whose_run_is_still_open(stage):
+    await stage.create(overlap="ALLOW_ALL")
+    await stage.go_to(hour(13))
+    await stage.backfill(hour(12), hour(13), "ALLOW_ALL")
+
+    assert await stage.started() == jobs(12, 13)
+    assert (await stage.info()).overlap_skipped == 1
+
+
 async def test_backfill_larger_than_any_buffer_runs_every_time(stage):
     await stage.create(state={"paused": True})
     await stage.backfill(hour(-1200), hour(0), "ALLOW_ALL")

@@ -10,7 +10,7 @@ from perdure.core import attributes, endings, signals, starts
 from perdure.core.attributes import Type
 from perdure.core.records import TO_SCHEDULE, Origin, Receipt, ScheduledRunClosed
 from perdure.core.schedules.firing import Started
-from perdure.core.schedules.records import Action, Schedule
+from perdure.core.schedules.records import Action, Cause, Schedule
 from perdure.core.time import SECOND
 from perdure.core.workflow import Workflow
 
@@ -19,7 +19,8 @@ IDENTITY = "scheduler"
 
 def workflow_ids(schedule: Schedule, action: Action) -> list[str]:
     """The IDs to try in turn. Two triggers in one second, say, would both want the first."""
-    if schedule.keep_workflow_id and not action.overlaps:
+    # An open run with a backfill's ID is already doing the work of that time.
+    if action.cause is Cause.BACKFILL or (schedule.keep_workflow_id and not action.overlaps):
         return [action.workflow_id]
     return [action.workflow_id, f"{action.workflow_id}-{action.number}"]
 

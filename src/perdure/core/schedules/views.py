@@ -85,9 +85,13 @@ def matching_times(
     return ListScheduleMatchingTimesResponse(start_time=_timestamps(times))
 
 
-def values_of(schedule: Schedule) -> dict[str, attributes.Value]:
+def values_of(schedule: Schedule, types: attributes.Types) -> dict[str, attributes.Value]:
+    stored = SearchAttributes.FromString(schedule.search_attributes)
+    for name, payload in list(stored.indexed_fields.items()):
+        if attributes.type_of(payload) is not types.get(name):  # Registered anew since it was set.
+            del stored.indexed_fields[name]
     return {
-        **attributes.values_of(SearchAttributes.FromString(schedule.search_attributes)),
+        **attributes.values_of(stored),
         "ScheduleId": schedule.id,
         "WorkflowType": schedule.workflow_type,
         "StartTime": schedule.created_at,

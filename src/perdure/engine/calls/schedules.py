@@ -97,7 +97,8 @@ async def list_schedules(
     node: Node, request: api.ListSchedulesRequest, caller: Caller
 ) -> api.ListSchedulesResponse:
     namespace = await node.namespaces.named(request.namespace)
-    wanted = await _parse(node, namespace, request.query)
+    types = await _types(node, namespace)
+    wanted = filters.parse(request.query, types)
     if request.maximum_page_size < 0:
         raise InvalidArgument("the page size is negative")
     size = min(request.maximum_page_size or limits.PAGE_SCHEDULES, limits.PAGE_SCHEDULES)
@@ -108,7 +109,7 @@ async def list_schedules(
     except UnicodeDecodeError:
         raise InvalidArgument("next_page_token is malformed") from None
     reply, held_bytes = api.ListSchedulesResponse(), 0
-    async for schedule in _matching(node, namespace, wanted, after_id):
+    async for schedule in _matching(node, namespace, wanted, types, after_id):
         if len(reply.schedules) == size or held_bytes > limits.MIB:
             reply.next_page_token = reply.schedules[-1].schedule_id.encode()
             break
@@ -122,16 +123,17 @@ async def count_schedules(
     node: Node, request: api.CountSchedulesRequest, caller: Caller
 ) -> api.CountSchedulesResponse:
     namespace = await node.namespaces.named(request.namespace)
-    wanted = await _parse(node, namespace, request.query, "GROUP BY")
+    types = await _types(node, namespace)
+    wanted = filters.parse(request.query, types, allow=["GROUP BY"])
     groups: Counter[tuple[attributes.Value | None, ...]] = Counter()
-    async for schedule in _matching(node, namespace, wanted):
-        values = views.values_of(schedule)
+    async for schedule in _matching(node, namespace, wanted, types):
+        values = views.values_of(schedule, types)
         groups[tuple(values.get(attribute.name) for attribute in wanted.group_by)] += 1
     reply = api.CountSchedulesResponse(count=groups.total())
     if wanted.group_by:
-        types = [attribute.type for attribute in wanted.group_by]
+        kinds = [attribute.type for attribute in wanted.group_by]
         for group, count in groups.most_common():
-            reply.groups.add(group_values=map(attributes.encode, types, group), count=count)
+            reply.groups.add(group_values=map(attributes.encode, kinds, group), count=count)
     return reply
 
 
@@ -161,18 +163,17 @@ async def _write(node: Node, key: Key, caller: Caller, edit: Edit) -> Schedule |
     return schedule
 
 
-async def _parse(node: Node, namespace: Namespace, query: str, *allow: filters.Clause) -> Filter:
-    custom = await search.custom_types(node.database, namespace) if query else {}
-    return filters.parse(query, {**custom, **views.TYPES}, allow=allow)
+async def _types(node: Node, namespace: Namespace) -> attributes.Types:
+    return {**await search.custom_types(node.database, namespace), **views.TYPES}
 
 
 async def _matching(
-    node: Node, namespace: Namespace, wanted: Filter, after_id: str = ""
+    node: Node, namespace: Namespace, wanted: Filter, types: attributes.Types, after_id: str = ""
 ) -> AsyncIterator[Schedule]:
     while True:
         page = await node.database.search(store.page(namespace.id, after_id, SCANNED_AT_ONCE))
         for schedule in page:
-            if conditions.matches(wanted.condition, views.values_of(schedule)):
+            if conditions.matches(wanted.condition, views.values_of(schedule, types)):
                 yield schedule
         if len(page) < SCANNED_AT_ONCE:
             return
