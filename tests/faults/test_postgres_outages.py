@@ -26,13 +26,10 @@ class Link(Proxy):
         super().__init__(target_port)
         self.commits_to_spoil = 0
         self.commit_delay_s = 0
-        self._writing = {}
 
     async def intercept(self, data, client):
         """Hang up on the COMMIT of a write, which then reaches PostgreSQL all the same."""
-        if b"BEGIN" in data:  # Reads commit too, but only a write asks for durability.
-            self._writing[client] = b"synchronous_commit" in data
-        elif b"COMMIT\0" in data and self._writing.get(client) and self.commits_to_spoil:
+        if b"COMMIT\0" in data and self.commits_to_spoil:
             self.commits_to_spoil -= 1
             client.transport.abort()
             await asyncio.sleep(self.commit_delay_s)

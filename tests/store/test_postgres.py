@@ -105,3 +105,9 @@ async def test_a_commit_is_two_statements_however_many_tables_it_writes(stored, 
     assert len(sent) == 2
     rows = await other.fetch("SELECT data FROM runs UNION ALL SELECT data FROM events")
     assert [data for (data,) in rows] == [b"run", b"events"]
+
+
+async def test_a_direct_connection_plans_a_statement_once(stored):
+    database, _ = stored
+    uses = "SELECT generic_plans FROM pg_prepared_statements WHERE statement = $1"
+    assert [(await database.read(fetch(uses, uses)))[0][0] for _ in range(3)] == [1, 2, 3]

@@ -53,13 +53,9 @@ BY_KEY = SETTINGS | {
     "enable_mergejoin": "off",
     "lock_timeout": "'5s'",
 }
+# A durable commit is not left to the server's own setting.
+WRITING = BY_KEY | {"synchronous_commit": "on"}
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
-# In each transaction, since the server's setting can change while a connection lasts.
-DURABLY = (
-    "SELECT set_config('synchronous_commit', 'on', true)"
-    " WHERE current_setting('synchronous_commit') = 'off'"
-)
-PATIENTLY = "SET LOCAL statement_timeout = 0;"
 DELETE_GIVEN = re.compile(r"DELETE FROM (\w+) WHERE \(?([\w, ]+)\)? IN \(SELECT (.+?) FROM given\)")
 JOIN_ON_FIRST_COLUMN = re.compile(r"(\w+)\.(namespace_id|run_id) = (\w+\.\w+)")
 # SQLSTATE classes that blame the statement or its data. Any other error is an outage.
@@ -76,7 +72,7 @@ class Postgres:
     def __init__(self, hosts: Hosts) -> None:
         self.name = hosts.name
         self._reads = Pool(hosts, READS, BY_KEY)
-        self._writes = Pool(hosts, WRITES, BY_KEY)
+        self._writes = Pool(hosts, WRITES, WRITING)
         self._searches = Pool(hosts, SEARCHES, SEARCHING)
         self._pools = (self._reads, self._writes, self._searches)
         self._tables = schema.tables()
@@ -114,7 +110,7 @@ class Postgres:
             return await run(plan)
 
     def transaction(self) -> AbstractAsyncContextManager[Runner]:
-        return self._use(self._writes, PATIENCE_S, DURABLY)
+        return self._use(self._writes, PATIENCE_S, writes=True)
 
     async def others_wrote(self) -> None:
         await asyncio.sleep(LOOK_S)
@@ -141,7 +137,9 @@ class Postgres:
             pool.close()
 
     async def _migrate(self) -> None:
-        async with self._use(self._searches, None, PATIENTLY + DURABLY) as run:
+        async with self._use(self._searches, None, writes=True) as run:
+            await run(change("SET LOCAL statement_timeout = 0"))
+            await run(change("SET LOCAL synchronous_commit = on"))
             await run(fetch("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK))
             # Asked first, because even IF NOT EXISTS needs the right to create schemas.
             if not await run(fetch("SELECT 1 FROM pg_namespace WHERE nspname = 'perdure'")):
@@ -151,18 +149,19 @@ class Postgres:
 
     @asynccontextmanager
     async def _use(
-        self, pool: Pool, patience_s: float | None, opening: str = ""
+        self, pool: Pool, patience_s: float | None, *, writes: bool = False
     ) -> AsyncIterator[Runner]:
-        """Lend a session, inside a transaction if there is an `opening` for one or a pooler."""
+        """Lend a session, inside a transaction if it is to write or is behind a pooler."""
         try:
             async with asyncio.timeout(patience_s):
                 session = await pool.take()
                 connection = session.connection
+                opening = BEGIN if writes else ""
                 if not session.is_direct:
-                    opening = pool.set_locally + opening
+                    opening = BEGIN + pool.set_locally
                 try:
                     if opening:
-                        await connection.execute(BEGIN + opening)
+                        await connection.execute(opening)
                     try:
                         yield partial(_run, session)
                     except Exception as error:

@@ -5,6 +5,7 @@ one hanging host keeps it from trying the next.
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeAlias
@@ -45,6 +46,7 @@ class Session:
         self.connection = connection
         self.is_direct = is_direct
         self.idle_since = 0.0
+        self._numbers = itertools.count()
         self._statements: dict[str, Prepared] = {}
 
     async def prepare(self, sql: str) -> "Prepared":
@@ -53,7 +55,8 @@ class Session:
             if len(self._statements) >= STATEMENTS:
                 del self._statements[next(iter(self._statements))]
             # One without a name is sent again with each use, in the same round trip.
-            statement = await self.connection.prepare(sql, name=None if self.is_direct else "")
+            name = f"perdure_{next(self._numbers)}" if self.is_direct else ""
+            statement = await self.connection.prepare(sql, name=name)
         self._statements[sql] = statement
         return statement
 
