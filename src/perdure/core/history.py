@@ -1,6 +1,8 @@
 """Reading history: which events a reply needs, and serving them from memory where possible."""
 
+from bisect import bisect_right
 from contextlib import suppress
+from operator import attrgetter
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -18,6 +20,7 @@ from perdure.core.workflow import WAIT, Wait, Workflow
 
 PAGE_EVENTS = 1000
 PAGE_BYTES = 2 * limits.MIB
+_FIRST_ID = attrgetter("first_id")
 
 
 class Span(Value, frozen=True):
@@ -59,10 +62,10 @@ def from_memory(workflow: Workflow, span: Span) -> bytes | None:
     tail = workflow.tail
     if not tail or tail[0].run_id != span.run_id or tail[0].first_id > span.first_id:
         return None
-    start = len(tail) - 1
-    while tail[start].first_id > span.first_id:
-        start -= 1
-    return b"".join([chunk.data for chunk in tail[start:]])
+    start = bisect_right(tail, span.first_id, key=_FIRST_ID) - 1
+    page_ends = span.first_id + span.page_events
+    page = tail[start : start + span.page_events]
+    return b"".join([chunk.data for chunk in page if chunk.first_id < page_ends])
 
 
 def fill_page(page: History, span: Span, chunks: bytes) -> bytes:

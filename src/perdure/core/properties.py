@@ -18,8 +18,7 @@ def plan_marker(completion: Completion, command: Command) -> Apply:
     """Markers carry local activities' results, patches and side effects."""
     asked = command.record_marker_command_attributes
     fields.check_name("marker_name", asked.marker_name)
-    for details in asked.details.values():
-        fields.check_size("the marker", details)
+    fields.check_size("the marker", asked)
     fields.cut_causes(asked.failure)
 
     def apply() -> None:

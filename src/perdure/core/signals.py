@@ -1,6 +1,8 @@
 """Signals and cancellation requests, from a client or another workflow."""
 
-from temporalio.api.common.v1 import Payloads
+from collections.abc import Iterable
+
+from temporalio.api.common.v1 import Link, Payloads
 from temporalio.api.history.v1 import (
     HistoryEvent,
     WorkflowExecutionCancelRequestedEventAttributes,
@@ -79,11 +81,13 @@ def cancel(workflow: Workflow, request: RequestCancelWorkflowExecutionRequest) -
         requested = WorkflowExecutionCancelRequestedEventAttributes(
             cause=request.reason, identity=fields.check_length("identity", request.identity)
         )
-        request_cancel(workflow, requested)
+        request_cancel(workflow, requested, request.links)
 
 
 def request_cancel(
-    workflow: Workflow, requested: WorkflowExecutionCancelRequestedEventAttributes
+    workflow: Workflow,
+    requested: WorkflowExecutionCancelRequestedEventAttributes,
+    links: Iterable[Link] = (),
 ) -> None:
     if workflow.run.cancel_requested:
         return
@@ -91,6 +95,7 @@ def request_cancel(
     workflow.touch_run()
     event = workflow.arrive(enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED)
     event.workflow_execution_cancel_requested_event_attributes.CopyFrom(requested)
+    event.links.extend(links)
     for delay in list(workflow.all(FirstTaskDelay).values()):  # It need not wait to be cancelled.
         runs.end_delay(workflow, delay)
     workflow_tasks.wake(workflow)

@@ -48,6 +48,7 @@ FIRST_FREE_ID = 1 << 32
 WORKFLOW_TASK_ID = 0
 # Bounds what must be read to reach one event.
 CHUNK_EVENTS = 64
+TAIL_BYTES = 8 * limits.MIB
 _NONE: dict[Any, Any] = {}
 REMEMBERED_RECEIPTS = 256
 REMEMBERED_RUNS = 8
@@ -369,6 +370,8 @@ class Workflow:
         self._unsealed = 0
         run.history_bytes += len(data)
         run.transitions += 1
+        if self._tail_bytes > TAIL_BYTES:  # No worker is keeping up. One that comes can read them.
+            self.forget_tail()
         self.tail.append(chunk)
         self._tail_bytes += len(data)
         self.changes.chunks.append(chunk)

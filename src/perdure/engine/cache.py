@@ -34,6 +34,14 @@ class Operation:
     result: Any = None
     error: Exception | None = None
 
+    def answer(self, error: Exception | None = None) -> None:
+        if self.reply.done():
+            return
+        if error := error or self.error:
+            self.reply.set_exception(error)
+        else:
+            self.reply.set_result(self.result)
+
 
 @dataclass(slots=True, eq=False)
 class Slot:
@@ -52,6 +60,8 @@ class Slot:
     # What the first undecided operation needs loaded, besides the workflow itself.
     needs: NotLoaded | None = None
     deciding: bool = False
+    # The workflow has changed since the parked operations last looked at it.
+    stirred: bool = False
     # Commits lost in a row, and how often the state was ever dropped.
     conflicts: int = 0
     losses: int = 0

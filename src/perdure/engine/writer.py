@@ -13,7 +13,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from perdure.api.errors import ResourceExhausted, ServiceError, Unavailable
 from perdure.core import letters
@@ -21,15 +21,16 @@ from perdure.core.letters import Mail
 from perdure.core.records import AnyTask, Namespace
 from perdure.core.time import Instant, tightest
 from perdure.core.workflow import WAIT, Environment, NotLoaded, Wait, Workflow
+from perdure.engine import plans
 from perdure.engine.background import Background
 from perdure.engine.cache import Cache, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
-from perdure.store import attributes
+from perdure.engine.plans import Sealed
 from perdure.store import workflows as store
-from perdure.store.database import Database, Plan, Runner
+from perdure.store.database import Database, Runner
 from perdure.store.duties import Fence
-from perdure.store.workflows import ABSENT, Key, Write
+from perdure.store.workflows import Key
 
 log = logging.getLogger("perdure.engine")
 
@@ -60,15 +61,6 @@ class Listener(Protocol):
 
     def lost_track(self) -> None:
         """The database may hold work of which this process was not told."""
-
-
-class Sealed(NamedTuple):
-    slot: Slot
-    workflow: Workflow
-    write: Write | None
-    ready: list[AnyTask]
-    mail: Mail
-    fence: Fence | None
 
 
 class Writer:
@@ -163,7 +155,7 @@ class Writer:
         slot = self._cache.take((operation.namespace.id, workflow_id))
         # Calls that await the workflow must not crowd out the steps that they are waiting for.
         if len(slot.undecided) + operation.patient * len(slot.parked) >= QUEUED_PER_WORKFLOW:
-            _answer(operation, ResourceExhausted("too many calls are waiting for this workflow"))
+            operation.answer(ResourceExhausted("too many calls are waiting for this workflow"))
             return slot
         if slot.is_stale:
             slot.forget_state()
@@ -269,7 +261,7 @@ class Writer:
             if workflow.step_changed or not isinstance(error, NotLoaded | ServiceError):
                 # Our own fault, and the state may be half changed. Keep it out of the database.
                 log.exception("rule_failed", extra={"workflow_id": workflow.id})
-                _answer(operation, ServiceError("internal error; the server's log has the cause"))
+                operation.answer(ServiceError("internal error; the server's log has the cause"))
                 slot.forget_state()
                 self._listener.lost_track()
                 return
@@ -285,10 +277,17 @@ class Writer:
         if operation.fence and not operation.error:
             slot.fence = operation.fence
         if operation.early and not operation.error and operation.early(operation.result):
-            _answer(operation)
-        if workflow.step_changed and slot.parked:
+            operation.answer()
+        slot.stirred = slot.stirred or workflow.step_changed
+
+    def _rouse(self, slot: Slot) -> None:
+        """Run the waiting rules again: once a commit, however many steps the commit holds."""
+        while slot.stirred and slot.parked:
             slot.undecided.extendleft(reversed(slot.parked))
-            slot.parked = {}
+            slot.parked, slot.stirred = {}, False
+            self._decide(slot)
+            self._to_commit.pop(slot, None)
+        slot.stirred = False
 
     # Loading
 
@@ -308,7 +307,7 @@ class Writer:
             if workflow is None:  # What is about to be read needs no confirming for a wait.
                 slot.confirmed_in = self._alarms
         try:
-            plan = _load_plan([(slot.key, needs) for slot, _, needs, _ in asked], self._is_shared)
+            plan = plans.load([(slot.key, needs) for slot, _, needs, _ in asked], self._is_shared)
             workflows, runs, receipts, types = await run(plan)
         except Exception as error:
             if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
@@ -344,7 +343,7 @@ class Writer:
 
     def _refuse_undecided(self, slot: Slot, error: ServiceError) -> None:
         while slot.undecided:
-            _answer(slot.undecided.popleft(), error)
+            slot.undecided.popleft().answer(error)
         slot.needs, slot.conflicts = None, 0
         self._decide(slot)
 
@@ -368,6 +367,7 @@ class Writer:
     def _seal(self, slots: list[Slot]) -> list[Sealed]:
         batch = []
         for slot in slots:
+            self._rouse(slot)
             workflow = slot.workflow
             if workflow is None or not (slot.decided or slot.parked):
                 continue
@@ -390,7 +390,7 @@ class Writer:
         version = self._ids.nonce()
         run = self._database.write if any(sealed.write for sealed in batch) else self._database.read
         try:
-            current = await run(_commit_plan(batch, version))
+            current = await run(plans.commit(batch, version))
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, Unavailable):  # Find the bad one.
                 for sealed in batch:
@@ -411,7 +411,7 @@ class Writer:
                 while slot.undecided and not slot.decided:
                     await self._load([slot], run)
                 batch = self._seal([slot])
-                current = await run(_commit_plan(batch, version))
+                current = await run(plans.commit(batch, version))
         except Exception as error:
             self._fail(slot, _refusal(error, "write_failed"))
             self._listener.lost_track()
@@ -432,7 +432,7 @@ class Writer:
                 continue
             slot.conflicts = 0
             for operation in operations:
-                _answer(operation)
+                operation.answer()
             if write:
                 slot.version = version
                 earliest_due = tightest(earliest_due, write.earliest_due)
@@ -462,15 +462,6 @@ class Writer:
         self._refuse_undecided(slot, error)
 
 
-def _answer(operation: Operation, error: Exception | None = None) -> None:
-    if operation.reply.done():
-        return
-    if error := error or operation.error:
-        operation.reply.set_exception(error)
-    else:
-        operation.reply.set_result(operation.result)
-
-
 def _waits_only_for_close(slot: Slot, open_run_id: str) -> bool:
     run = slot.workflow.current if slot.workflow else None
     return run is not None and run.run_id == open_run_id and all(o.for_close for o in slot.parked)
@@ -490,23 +481,3 @@ def _take(slots: dict[Slot, None], more: asyncio.Event) -> list[Slot]:
     if not slots:
         more.clear()
     return taken
-
-
-def _load_plan(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
-    extras = [(key, needs) for key, needs in wanted if needs]
-    workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)
-    runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
-    receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
-    types = yield from attributes.load({key[0] for key, n in extras if n.attribute_types})
-    return workflows, runs, receipts, types
-
-
-def _commit_plan(batch: list[Sealed], version: int) -> Plan[set[Key]]:
-    """Save the writes and confirm the rest. Return the workflows that were up to date."""
-    for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
-        if not (yield from fence.holds()):
-            batch = [sealed for sealed in batch if sealed.fence is not fence]
-    read = {sealed.slot.key: sealed.slot.version for sealed in batch if not sealed.write}
-    saved = yield from store.save([sealed.write for sealed in batch if sealed.write], version)
-    found = yield from store.versions(read)
-    return {write.key for write in saved} | {k for k in read if found.get(k, ABSENT) == read[k]}

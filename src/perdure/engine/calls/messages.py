@@ -19,6 +19,8 @@ from perdure.engine.node import LONGEST_POLL_S, Caller, Node
 
 # After this long a caller is told how far its update has come, and asks again.
 UPDATE_POLL_S = 20.0
+# What surely fits in a gRPC trailer, beside the message.
+DETAIL_BYTES = 2048
 
 
 @serves
@@ -39,6 +41,8 @@ async def query_workflow(
     if result.result_type != enums.QUERY_RESULT_TYPE_ANSWERED:
         detail = QueryFailedFailure()
         fields.copy_fields(result, detail, "failure")
+        if detail.ByteSize() > DETAIL_BYTES:  # SDKs tell a failed query by the detail's type.
+            detail = QueryFailedFailure()
         raise InvalidArgument(result.error_message, detail)
     return api.QueryWorkflowResponse(query_result=result.answer)
 

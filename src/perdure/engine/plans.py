@@ -1,0 +1,44 @@
+"""What the writer asks of the store: one plan to load a batch, and one to commit it."""
+
+from typing import Any, NamedTuple
+
+from perdure.core.letters import Mail
+from perdure.core.records import AnyTask
+from perdure.core.workflow import NotLoaded, Workflow
+from perdure.engine.cache import Slot
+from perdure.store import attributes
+from perdure.store import workflows as store
+from perdure.store.database import Plan
+from perdure.store.duties import Fence
+from perdure.store.workflows import ABSENT, Key, Write
+
+
+class Sealed(NamedTuple):
+    """A workflow's share of a batch, and what to do once that has committed."""
+
+    slot: Slot
+    workflow: Workflow
+    write: Write | None
+    ready: list[AnyTask]
+    mail: Mail
+    fence: Fence | None
+
+
+def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
+    extras = [(key, needs) for key, needs in wanted if needs]
+    workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)
+    runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
+    receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
+    types = yield from attributes.load({key[0] for key, n in extras if n.attribute_types})
+    return workflows, runs, receipts, types
+
+
+def commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
+    """Save the writes and confirm the rest. Return the workflows that were up to date."""
+    for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
+        if not (yield from fence.holds()):
+            batch = [sealed for sealed in batch if sealed.fence is not fence]
+    read = {sealed.slot.key: sealed.slot.version for sealed in batch if not sealed.write}
+    saved = yield from store.save([sealed.write for sealed in batch if sealed.write], version)
+    found = yield from store.versions(read)
+    return {write.key for write in saved} | {k for k in read if found.get(k, ABSENT) == read[k]}
