@@ -131,8 +131,7 @@ async def test_duty_leaves_a_paused_holder_and_each_time_fires_once(start_nodes)
     old.server.process.send_signal(signal.SIGSTOP)
     paused_at = time.monotonic()
     await eventually(new.holds_duty)
-    # Ten more if it was paused inside a transaction, which PostgreSQL must first end.
-    assert time.monotonic() - paused_at < 20
+    assert time.monotonic() - paused_at < 15  # About 7 s, with room for a busy machine.
     await fires_again(new)
     old.server.process.send_signal(signal.SIGCONT)
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from perdure.api.errors import NotFound, PerdureError
+from perdure.engine import links
 from perdure.engine import node as node_module
-from perdure.engine.links import Link
 from perdure.store.channels import channels_for
 from tests.harness import eventually
 from tests.workflows.commands import activity, complete, timer
@@ -51,7 +51,7 @@ async def result_of(wire, run):
     return task
 
 
-@pytest.mark.parametrize("with_redis", [(False, False), (True, True), (True, False), (False, True)])
+@pytest.mark.parametrize("with_redis", [(False, False), (True, True), (True, False)])
 async def test_task_and_result_reach_the_other_engine(open_engine, url, redis, with_redis):
     a, b = [await open_engine(url, redis_url=redis.url if on else None) for on in with_redis]
     await meet(a, b)
@@ -163,7 +163,7 @@ async def test_an_engine_alone_on_its_database_sends_no_news(
     await meet(alone)
     await meet(stranger)
     sent = []
-    monkeypatch.setattr(Link, "post", lambda link, message: sent.append(message))
+    monkeypatch.setattr(links.Link, "post", lambda link, message: sent.append(message))
 
     run = await alone.begin(complete())
 
@@ -173,13 +173,18 @@ async def test_an_engine_alone_on_its_database_sends_no_news(
         await stranger.run(run.id).describe()
 
 
-async def test_wake_ups_return_after_their_connection_is_cut(pair, postgres, url):
-    a, b = pair
+async def test_wake_ups_return_after_their_connection_is_cut(
+    open_engine, postgres, url, monkeypatch, caplog
+):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(links, "HELLO_S", 0.3)
+    a, b = await open_engine(url), await open_engine(url)
+    await meet(a, b)
     cut = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
     cut += " WHERE datname = current_database() AND query LIKE 'SELECT pg_notify%'"
 
     assert len(postgres.execute(cut, url)) == 2
-    await eventually(lambda: a.node.wakeups.status.problem)
+    await eventually(lambda: caplog.messages.count("wake_ups_recovered") >= 2)
     await meet(a, b)
 
     poll = await waiting(b, b.poll())

@@ -6,6 +6,7 @@ import pytest
 from temporalio.api.workflowservice import v1 as messages
 
 from perdure.engine import Caller, Engine
+from perdure.store import duties
 from tests.workflows.wire import CALL_TIMEOUT, Wire, new_id
 
 
@@ -27,7 +28,12 @@ class EngineWire(Wire):
     def intercept_writes(self, interceptor):
         """Have `interceptor(write, plan)` stand in for each write to the database."""
         write = type(self.node.database).write.__get__(self.node.database)
-        self.node.database.write = lambda plan: interceptor(write, plan)
+
+        def route(plan):
+            is_renewal = plan.gi_code is duties.replace.__code__  # These come at any moment.
+            return write(plan) if is_renewal else interceptor(write, plan)
+
+        self.node.database.write = route
 
     def restore_writes(self):
         del self.node.database.write

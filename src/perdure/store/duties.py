@@ -9,6 +9,9 @@ from perdure.store.database import Plan, T, change, fetch
 
 P = ParamSpec("P")
 
+# A holder that is paused with the row locked must lose the lock before its lease runs out.
+BRIEFLY = "set_config('idle_in_transaction_session_timeout', '4s', true)"
+
 
 class Lease(NamedTuple):
     term: int
@@ -30,7 +33,7 @@ class Fence:
 
     def holds(self) -> Plan[bool]:
         """The lock keeps the duty from moving until this transaction has ended."""
-        query = "SELECT 1 FROM duties WHERE name = 'scheduler' AND term = $1 FOR UPDATE"
+        query = f"SELECT {BRIEFLY} FROM duties WHERE name = 'scheduler' AND term = $1 FOR UPDATE"
         if not (yield from fetch(query, self.term)):
             self.is_broken = True
         return not self.is_broken
@@ -63,6 +66,7 @@ def load() -> Plan[Lease]:
 
 def replace(old: Lease, new: Lease) -> Plan[bool]:
     """Fails if the lease has been renewed or taken since `old` was read."""
+    yield from fetch(f"SELECT {BRIEFLY}")
     changed = yield from change(
         "UPDATE duties SET term = $1, expires_at = $2, host = $3, pid = $4"
         " WHERE name = 'scheduler' AND term = $5 AND expires_at = $6",

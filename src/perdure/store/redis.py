@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from typing import cast
 
 from redis.asyncio import Connection, ConnectionPool
 from redis.exceptions import RedisError
@@ -20,7 +21,7 @@ class Redis:
         try:
             # Only a maker of connections: the client's retries would hide an outage.
             pool = ConnectionPool.from_url(url.strip(), protocol=2, socket_timeout=None)
-            self._connection: Callable[[], Connection] = pool.make_connection
+            self._connection = cast(Callable[[], Connection], pool.make_connection)
             self._connection()  # This checks the URL's options.
         except (ValueError, TypeError):  # Its text may quote the password.
             raise PerdureError(

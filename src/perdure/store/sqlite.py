@@ -54,6 +54,7 @@ class Connection:
     def __init__(self, path: str, flags: int) -> None:
         self.sqlite = apsw.Connection(path, flags, statementcachesize=200)
         self.sqlite.set_busy_handler(_wait_for_lock)
+        self.sqlite.create_scalar_function("set_config", lambda *_: None, 3)  # PostgreSQL's.
         self._thread = ThreadPoolExecutor(1, "perdure-sqlite")
 
     async def call(self, function: Callable[..., T], *args: object) -> T:
