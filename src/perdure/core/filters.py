@@ -15,7 +15,7 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 from perdure.api.errors import InvalidArgument
-from perdure.core import filter_syntax, limits, literals
+from perdure.core import filter_syntax, limits, literals, versions
 from perdure.core.attributes import (
     CHOICES,
     RESERVED_PREFIX,
@@ -48,6 +48,7 @@ Clause = Literal["ORDER BY", "GROUP BY"]
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
 _SYNONYMS = {"cancelled": "canceled", **{str(n): name.lower() for name, n in STATUSES.items()}}
 _ENUM_PREFIX = re.compile("^(workflowexecutionstatus|workerstatus|versioningbehavior)")
+_OF_VERSIONS = ("TemporalWorkerDeploymentVersion", "TemporalUsedWorkerDeploymentVersions")
 # As nanoseconds these are early in 1970, so they were surely meant in a larger unit.
 _COARSER_TIMES = range(10**9, 10**16)
 _LAST_BEFORE_SURROGATES, _FIRST_AFTER_SURROGATES = "\ud7ff", "\ue000"
@@ -142,7 +143,7 @@ class _Reader:
             raise self._fault(
                 name, f"{shown} does not apply to {attribute.name}, of type {attribute.type.name}"
             )
-        values = [self._value(attribute, token) for token in tokens]
+        values = [self._value(attribute, operator, token) for token in tokens]
         kind = attribute.type
         ends = list(map(_end_of, tokens, values)) if kind is Type.Datetime else values
         first, last = values[0], ends[-1]
@@ -196,13 +197,16 @@ class _Reader:
         hint = f"; did you mean {' or '.join(sorted(close))}?" if close else ""
         raise self._fault(token, f"{shown} is not a valid search attribute{hint}")
 
-    def _value(self, attribute: Attribute, token: "Token") -> Scalar:
+    def _value(self, attribute: Attribute, operator: str, token: "Token") -> Scalar:
         self._values += 1
         if self._values > limits.FILTER_VALUES:
             raise self._fault(token, f"a filter has at most {limits.FILTER_VALUES} values")
         try:
-            return _literal(attribute, token, self._choices)
-        except ValueError as error:
+            value = _literal(attribute, token, self._choices)
+            # Some replies spell a version "deployment.build", and people copy it from there.
+            is_version = attribute.name in _OF_VERSIONS and operator in ("=", "among")
+            return versions.read_legacy(str(value)) if is_version and value else value
+        except (ValueError, InvalidArgument) as error:
             problem = f"invalid value for {attribute.name}, of type {attribute.type.name}: {error}"
             raise self._fault(token, problem) from None
 
