@@ -183,3 +183,9 @@ async def test_the_older_calls_list_open_and_closed_runs(wire, search):
     backwards = {"earliest_time": between, "latest_time": between - timedelta(seconds=1)}
     with refused("INVALID_ARGUMENT", "earliest_time is after"):
         await listed("Open", start_time_filter=backwards)
+
+
+async def test_the_older_lists_refuse_a_time_that_cannot_be(wire):
+    with refused("INVALID_ARGUMENT", "latest_time is not a valid timestamp"):
+        period = {"latest_time": {"seconds": 2**63 - 1}}
+        await wire.call("ListOpenWorkflowExecutions", start_time_filter=period)

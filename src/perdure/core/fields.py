@@ -76,6 +76,14 @@ def check_span(name: str, span: Duration) -> Nanos:
     return value
 
 
+def id_in_token(token: bytes) -> str:
+    """Read a page token that is the ID of the last entry shown."""
+    try:
+        return check_id("next_page_token", token.decode(), required=False)
+    except UnicodeDecodeError:
+        raise InvalidArgument("next_page_token is malformed") from None
+
+
 def check_instant(name: str, stamp: Timestamp) -> Instant:
     try:
         return stamp.ToNanoseconds()

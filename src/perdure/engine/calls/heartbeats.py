@@ -62,10 +62,7 @@ async def list_workers(
     if request.page_size < 0:
         raise InvalidArgument("page_size is negative")
     size = min(request.page_size or PAGE, PAGE)
-    try:
-        after = fields.check_id("next_page_token", request.next_page_token.decode(), required=False)
-    except UnicodeDecodeError:
-        raise InvalidArgument("next_page_token is malformed") from None
+    after = fields.id_in_token(request.next_page_token)
     reply = api.ListWorkersResponse()
     async for heartbeat in _matching(node, request, after):
         # Each is there twice, in full and in brief.

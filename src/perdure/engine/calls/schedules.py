@@ -102,12 +102,7 @@ async def list_schedules(
     if request.maximum_page_size < 0:
         raise InvalidArgument("the page size is negative")
     size = min(request.maximum_page_size or limits.PAGE_SCHEDULES, limits.PAGE_SCHEDULES)
-    try:
-        after_id = fields.check_id(
-            "next_page_token", request.next_page_token.decode(), required=False
-        )
-    except UnicodeDecodeError:
-        raise InvalidArgument("next_page_token is malformed") from None
+    after_id = fields.id_in_token(request.next_page_token)
     reply, held_bytes = api.ListSchedulesResponse(), 0
     async for schedule in _matching(node, namespace, wanted, types, after_id):
         if len(reply.schedules) == size or held_bytes > limits.MIB:

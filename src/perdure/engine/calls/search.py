@@ -8,7 +8,7 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api.errors import AlreadyExists, InvalidArgument, NotFound
-from perdure.core import attributes, descriptions, literals
+from perdure.core import attributes, descriptions, fields, literals
 from perdure.core.attributes import BUILT_IN, STATUSES, SYSTEM, Type, Types
 from perdure.core.conditions import Attribute, Condition, Filter, Not, OneOf, Order, Within, all_of
 from perdure.core.records import Namespace
@@ -178,8 +178,8 @@ async def _fill(
 
 def _conditions(request: OlderList, time: Attribute) -> list[Condition]:
     period = request.start_time_filter
-    earliest = literals.to_microsecond(period.earliest_time.ToNanoseconds())
-    latest = period.latest_time.ToNanoseconds()
+    earliest = literals.to_microsecond(fields.check_instant("earliest_time", period.earliest_time))
+    latest = fields.check_instant("latest_time", period.latest_time)
     if latest and latest < earliest:
         raise InvalidArgument("start_time_filter's earliest_time is after its latest_time")
     asked = {
