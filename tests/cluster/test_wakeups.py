@@ -1,4 +1,4 @@
-"""News alone moves work between engines: in these tests, none ever looks in the database for it."""
+"""News alone moves work between engines: once they have met, none looks in the database."""
 
 import asyncio
 from datetime import timedelta
@@ -10,6 +10,7 @@ from perdure.engine import links
 from perdure.engine import node as node_module
 from perdure.store.channels import channels_for
 from tests.harness import eventually
+from tests.harness.programs import Pooler
 from tests.workflows.commands import activity, complete, timer
 from tests.workflows.wire import NEVER, SOON, names
 
@@ -143,6 +144,19 @@ async def test_without_wake_ups_the_sweep_ends_those_polls(open_engine, tmp_path
     await a.call("ShutdownWorker", worker_instance_key="w")
 
     assert not (await asyncio.wait_for(poll, 30)).task_token
+
+
+async def test_behind_a_pooler_it_warns_and_polls(open_engine, postgres, url):
+    with Pooler(postgres.port) as pooler:
+        pooled = url.replace(f":{postgres.port}/", f":{pooler.port}/")
+        a, b = await open_engine(pooled), await open_engine(pooled)
+        assert "pooler" in await eventually(lambda: b.node.wakeups.status.problem)
+        poll = await waiting(b, b.poll())
+
+        run = await a.start()
+
+        assert (await poll).workflow_execution.workflow_id == run.id
+        await asyncio.gather(a.engine.close(), b.engine.close())
 
 
 async def test_settings_reach_the_other_engine(pair):

@@ -12,9 +12,9 @@ from tests.harness import Server
 
 
 @asynccontextmanager
-async def serving(database):
+async def serving(database, *options):
     """A server which, whatever is done to it, must log no traceback and then stop cleanly."""
-    server = Server(database)
+    server = Server(database, *options)
     await asyncio.to_thread(server.__enter__)
     try:
         yield server

@@ -49,9 +49,9 @@ async def link(cluster):
 
 
 @pytest.fixture
-async def node(cluster, link):
+async def node(cluster, link, request):
     url = cluster.create_database().replace(f":{cluster.port}/", f":{link.port}/")
-    async with serving(url) as server:
+    async with serving(url, *getattr(request, "param", ())) as server:
         yield server
 
 
@@ -151,6 +151,8 @@ async def test_work_goes_on_while_connections_keep_dropping(cluster, node):
 
 
 @pytest.mark.parametrize("delay_s", [0, 0.5], ids=["at once", "after the retry"])
+# Without scheduler duty, whose renewals would be commits too.
+@pytest.mark.parametrize("node", [("--role", "server_http_node")], indirect=True, ids=["api"])
 async def test_a_commit_whose_reply_is_lost_is_not_repeated(link, node, queue, delay_s):
     wire = Wire(await node.connect(), queue)
     link.commit_delay_s = delay_s

@@ -81,8 +81,9 @@ class Duty:
         if await self._database.write(store.replace(found, lease)):
             self._lease = lease
             if not is_ours:
-                log.info("scheduler_duty_taken")
                 self._fence = Fence(term)
+            if not is_ours and found.term:
+                log.info("scheduler_duty_taken", extra={"host": found.host, "pid": found.pid})
 
     def _is_ours(self, lease: Lease) -> bool:
         return self._fence is not None and lease.term == self._fence.term
