@@ -9,6 +9,7 @@ from temporalio.api.workflowservice import v1 as rpc
 
 import perdure
 from perdure.testing import replay
+from tests.harness import eventually
 from tests.sdk.conftest import events, problem_of, reaches
 
 
@@ -131,14 +132,16 @@ async def test_a_patch_keeps_old_runs_on_the_old_path(app):
 
 
 async def test_a_history_of_many_pages_replays(app):
+    fired = []
+
     @perdure.workflow
     async def hoard() -> int:
-        await asyncio.gather(*(asyncio.sleep(0.001) for _ in range(700)))
+        fired.extend(await asyncio.gather(*(asyncio.sleep(0.001) for _ in range(700))))
         return await perdure.wait_for_signal("go", int)
 
     worker = await app.work(hoard)
     run = await app.start(hoard)
-    await reaches(run, "timer_fired", 700)
+    await eventually(lambda: fired)  # Exporting such a history again and again would be slow.
     await worker.stop()
     await app.work(hoard)
     await run.signal("go", 7)

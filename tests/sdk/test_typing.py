@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,15 @@ WRONG = {
     for number, line in enumerate(SAMPLE.read_text().splitlines(), 1)
     if line.endswith("# wrong")
 }
+# What lies under the SDK is in none of its signatures, and takes most of the time to analyse.
+MYPY_SETTINGS = """
+[mypy]
+strict = True
+follow_imports = silent
+[mypy-temporalio.*,google.*,pydantic.*,perdure.engine.*,perdure.server.*,perdure.store.*]
+follow_imports = skip
+follow_imports_for_stubs = True
+"""
 
 
 def check(*command):
@@ -18,8 +28,9 @@ def check(*command):
     return done.stdout
 
 
-def test_mypy_checks_arguments_and_results_at_the_call_site():
-    report = check("mypy", "--strict", "--follow-imports=silent")
+def test_mypy_checks_arguments_and_results_at_the_call_site(tmp_path):
+    (settings := tmp_path / "mypy.ini").write_text(MYPY_SETTINGS)
+    report = check("mypy", "--config-file", settings, "--cache-dir", os.devnull)
     flagged = {int(line) for line in re.findall(r"call_sites\.py:(\d+): error", report)}
     assert flagged == WRONG, report
 
