@@ -1,6 +1,7 @@
 import asyncio
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -124,6 +125,30 @@ async def test_a_rejected_update_leaves_no_history_and_a_failed_one_spares_the_r
     assert await run.result() == 1
 
 
+async def test_an_update_starts_its_workflow_only_if_that_is_not_running(app):
+    await app.work(cart, check_stock)
+    send = partial(app.client.update_with_start, cart, queue=app.queue, id=app.queue, update=add)
+    assert await send(values=(LAMP,), update_id="first") == Decimal("49.90")
+    assert await send(values=(LAMP,), update_id="first") == Decimal("49.90")
+    assert await send(values=(LAMP,)) == Decimal("99.80")
+    with pytest.raises(perdure.UpdateFailed, match="the price must be positive"):
+        await send(values=(Item("gift", Decimal(0)),))
+    with pytest.raises(perdure.DefinitionError, match="the update's arguments"):
+        await send(values=LAMP)
+
+
+async def test_an_update_may_be_left_once_it_is_accepted(app):
+    await app.work(cart)  # No worker has its activity yet, so it cannot finish.
+    run = await app.start(cart)
+    update_id = await run.start_update(add, LAMP)
+    with pytest.raises(perdure.UpdateFailed, match="the price must be positive"):
+        await run.start_update(add, Item("gift", Decimal(0)))
+    assert await run.query(contents) == []
+
+    await app.work(check_stock)
+    assert await run.update(add, LAMP, id=update_id) == Decimal("49.90")
+
+
 async def test_many_updates_and_queries_at_once(app):
     await app.work(cart, check_stock)
     run = await app.start(cart)
@@ -201,3 +226,20 @@ async def test_an_update_that_ends_its_run_is_answered_and_not_seen_again(app):
     assert [await run.update("bump") for _ in range(5)] == [1, 2, 3, 4, 5]
     answers = await asyncio.gather(*(run.update("bump") for _ in range(5)))
     assert sorted(answers) == [6, 7, 8, 9, 10]
+
+
+async def test_continue_as_new_carries_a_cancellation_that_came_too_late_for_its_run(app):
+    @perdure.workflow
+    async def endless(laps: int) -> int:
+        try:
+            await perdure.wait_for_signal("lap")
+            perdure.continue_as_new(endless, laps + 1)
+        except asyncio.CancelledError:
+            return laps
+
+    run = await app.start(endless, 0)
+    await run.signal("lap")
+    await run.signal("lap")
+    await run.cancel()
+    await app.work(endless)
+    assert await run.result() == 2
