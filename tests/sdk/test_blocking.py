@@ -82,4 +82,5 @@ os.wait()
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
     assert done.stdout.startswith("running\nthis client was used before the process forked")

@@ -168,6 +168,7 @@ async def test_a_closed_client_says_so(local):
 async def test_clients_and_workers_ride_out_a_server_crash(tmp_path):
     with Server(tmp_path / "perdure.db") as server:
         async with (
+            asyncio.timeout(150),  # Past one lost long poll. The traceback shows what was awaited.
             perdure.connect(f"grpc://{server.address}") as client,
             perdure.Worker(client, "q", [wait_for_word]),
         ):

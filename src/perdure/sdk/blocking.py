@@ -61,8 +61,13 @@ class _ClientThread:
             connected.set_exception(error)
             return
         connected.set_result(client)
-        async with client:
-            await self._closing.wait()
+        try:
+            async with client:
+                await self._closing.wait()
+        except RuntimeError:
+            # Python stops SQLite's threads before `atexit` runs. All was committed long before.
+            if threading.main_thread().is_alive():
+                raise
 
     def close(self) -> None:
         self.loop.call_soon_threadsafe(self._closing.set)
