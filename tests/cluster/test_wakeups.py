@@ -100,7 +100,7 @@ async def test_a_stale_cache_costs_no_commit(pair):
     a.intercept_writes(count)
     await run.signal()
 
-    assert writes.count("_commit_plan") == 1
+    assert writes.count("commit") == 1
     assert len(await run.all("WorkflowExecutionSignaled")) == 2
     await b.step(complete())
     await result
