@@ -141,3 +141,14 @@ async def test_what_one_process_registers_another_uses_at_once(wire, search, ser
         assert await Searcher(there).find("First = 1 AND Second = 2 AND Third IS NULL") == [run.id]
     finally:
         await asyncio.to_thread(other.__exit__)
+
+
+async def test_a_run_carries_a_value_on_though_its_attribute_has_another_type_now(wire, search):
+    await search.add(Team="Keyword")
+    run = await wire.start(search_attributes=fields(Team="billing"))
+    await search.remove("Team")
+    await search.add(Team="KeywordList")
+
+    await wire.step(continue_as_new(search_attributes=fields(Team="billing")))
+    await wire.step(upsert(Team=["billing"]))
+    assert await search.find("Team = 'billing'") == [run.id]

@@ -144,19 +144,32 @@ def check(attributes: SearchAttributes, custom: Types) -> None:
 def check_for(workflow: Workflow, attributes: SearchAttributes, holder: Run | None = None) -> None:
     """`check`, within a rule and before its first change.
 
-    A run may go on using an attribute that it holds, even if that has since been removed. SDKs
-    carry attributes through continue-as-new unasked, so the run would otherwise be stuck.
+    A run may go on using an attribute that it holds, even if that has since been removed, and
+    may keep its value if it has been registered anew with another type. SDKs carry attributes
+    through continue-as-new unasked, so the run would otherwise be stuck.
     """
     custom = workflow.environment.attribute_types.get(workflow.namespace.id, {})
     if workflow.has_fresh_types:
         held = SearchAttributes.FromString(holder.details.search_attributes if holder else b"")
-        own = {name: type_of(payload) for name, payload in held.indexed_fields.items()}
-        check(attributes, {**own, **custom})
+        types, asked = dict(custom), attributes.indexed_fields
+        for name, payload in held.indexed_fields.items():
+            is_kept = name in asked and asked[name].data == payload.data
+            if name not in custom or (is_kept and not _fits(payload, custom[name])):
+                types[name] = type_of(payload)
+        check(attributes, types)
         return
     try:
         check(attributes, custom)
     except InvalidArgument:  # Another process may have registered the attribute a moment ago.
         raise NotLoaded(attribute_types=True) from None
+
+
+def _fits(payload: Payload, kind: Type) -> bool:
+    try:
+        decode(payload, kind)
+    except ValueError:
+        return False
+    return True
 
 
 def check_size(attributes: SearchAttributes) -> None:

@@ -45,7 +45,6 @@ ItemT = TypeVar("ItemT", bound=Pending)
 
 # An activity, timer or child has the ID of the event that made it. Other items count from here.
 FIRST_FREE_ID = 1 << 32
-WORKFLOW_TASK_ID = 0
 # Bounds what must be read to reach one event.
 CHUNK_EVENTS = 64
 TAIL_BYTES = 8 * limits.MIB
