@@ -84,3 +84,19 @@ os.wait()
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     assert done.stdout.startswith("running\nthis client was used before the process forked")
+
+
+def test_a_thread_that_outlives_the_main_one_can_still_call(tmp_path):
+    program = """
+import threading, perdure
+client = perdure.connect_blocking("perdure.db")
+run = client.start("job", queue="q")
+def late():
+    threading.main_thread().join()
+    print(run.describe().status)
+threading.Thread(target=late).start()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120
+    )
+    assert done.stdout == "running\n", done.stderr

@@ -101,6 +101,7 @@ def test_temporals_converter_reads_and_writes_the_same(value):
     [
         (int, None),
         (str, b"bytes"),
+        (bytes, "dGV4dA=="),
         (float, float("nan")),
         (float | None, float("inf")),
         (dict[str, Any], {"scores": [float("nan")]}),
@@ -112,7 +113,7 @@ def test_temporals_converter_reads_and_writes_the_same(value):
         (Login | Cash, Login(password="would come back as stars")),
         (list[Renamed], [Renamed(cents=5)]),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_value_that_would_not_come_back_is_refused(annotation, value):
     with pytest.raises(perdure.ConversionError, match="the value cannot be stored"):

@@ -97,7 +97,8 @@ class Engine:
         if self.node.stopping:
             raise Unavailable("the engine is stopping")
         try:
-            await asyncio.wait_for(self.node.check(), CHECK_S)
+            async with asyncio.timeout(CHECK_S):
+                await self.node.check()
         except TimeoutError:
             raise Unavailable(f"the database did not answer within {CHECK_S} s") from None
 
@@ -121,7 +122,8 @@ class Engine:
         self._closed = True
         self.end_polls()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._settle(), DRAIN_S)
+            async with asyncio.timeout(DRAIN_S):
+                await self._settle()
         await self.node.wakeups.leave()
         await self.node.background.stop()
         self.node.writer.abandon()

@@ -233,7 +233,12 @@ class BlockingHandle(Generic[R]):
     def result(self, *, timeout: timedelta | None = None) -> R:
         """Raises `TimeoutError` after `timeout`. The workflow goes on."""
         timeout_s = None if timeout is None else duration("timeout", timeout).total_seconds()
-        return self._call(lambda _: asyncio.wait_for(self._handle.result(), timeout_s))
+        try:
+            return self._call(lambda _: asyncio.wait_for(self._handle.result(), timeout_s))
+        except TimeoutError as error:
+            if error.args:  # It is not the wait's own.
+                raise
+            raise TimeoutError(f"workflow {self.id!r} is still running after {timeout}") from None
 
     @overload
     def signal(self, signal: Signal[None] | str) -> None: ...

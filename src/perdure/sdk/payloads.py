@@ -105,7 +105,8 @@ class Converter:
                 self._decode_bytes(data)
             else:
                 header, data = _JSON_HEADER, self._encode(value)
-                self._decode(data)
+                if isinstance(self._decode(data), bytes | bytearray):  # It was read as base64.
+                    raise TypeError(f"expected bytes, not {type(value).__name__}")
                 if b"null" in data:
                     _refuse_nan(value)
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:

@@ -5,7 +5,6 @@ import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
 from itertools import chain
@@ -18,6 +17,7 @@ from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
 from perdure.store.database import Plan, Runner, Statement, T, Together
+from perdure.store.thread import Thread
 
 MEMORY = ":memory:"
 DIALECT = {
@@ -55,11 +55,11 @@ class Connection:
         self.sqlite = apsw.Connection(path, flags, statementcachesize=200)
         self.sqlite.set_busy_handler(_wait_for_lock)
         self.sqlite.create_scalar_function("set_config", lambda *_: None, 3)  # PostgreSQL's.
-        self._thread = ThreadPoolExecutor(1, "perdure-sqlite")
+        self._thread = Thread("perdure-sqlite")
 
     async def call(self, function: Callable[..., T], *args: object) -> T:
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, function, *args)
+            return await self._thread.call(function, *args)
         except OUTAGES as error:
             raise Unavailable(f"SQLite: {error}") from error
 
@@ -88,7 +88,6 @@ class Connection:
 
     async def close(self) -> None:
         await self.call(self.sqlite.close)
-        self._thread.shutdown(wait=False)
 
     def _execute(self, statement: Statement | Together) -> object:
         if isinstance(statement, Together):
