@@ -69,7 +69,7 @@ class Admission:
         self._abandoned: list[tuple[Allowance, int]] = []
 
     def allowance_for(self, request_type: type[Message]) -> Allowance:
-        return self._allowances[_kind_of(request_type)]
+        return self._allowances[_kind_of(request_type.__name__)]
 
     async def admit(self, request: Message, answer: Callable[[], Awaitable[Message]]) -> Message:
         allowance, size = self.allowance_for(type(request)), request.ByteSize()
@@ -101,8 +101,7 @@ class Admission:
 
 
 @cache
-def _kind_of(request_type: type[Message]) -> str:
-    name = request_type.__name__
+def _kind_of(name: str) -> str:
     return next((kind for beginnings, kind in KINDS if name.startswith(beginnings)), OTHERS)
 
 
