@@ -3,6 +3,8 @@
 
 PYTHON ?= python3
 ARGS ?=
+# Tests spend much of their time waiting, so even two cores keep four of these busy.
+JOBS ?= 4
 
 # The machine's pip installs into .venv, since Debian's Python cannot put a pip there itself.
 INSTALL := $(PYTHON) -m pip --python .venv/bin/python install -qq --disable-pip-version-check
@@ -25,7 +27,7 @@ demo: compiled
 	@$(RUN) python -B examples/approval/demo.py
 
 test: .venv/with-tools compiled programs tests/typescript/node_modules/.package-lock.json
-	@$(RUN) python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
+	@$(RUN) python -m pytest --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
 
 lint: .venv/with-tools
 	.venv/bin/ruff check

@@ -188,8 +188,8 @@ class Client:
         refuse_unknown(options, StartOptions.__annotations__)
         request.workflow_type.name, signature = name_and_signature(workflow)
         request.namespace, request.identity = self.connection.namespace, self.connection.identity
-        request.request_id = request_id = str(uuid4())
-        request.workflow_id = text("id", options.get("id", request_id))
+        request.request_id = os.urandom(16).hex()  # A fifth of the cost of `uuid4`.
+        request.workflow_id = text("id", options["id"]) if "id" in options else str(uuid4())
         request.task_queue.name = text("queue", queue)
         signature.write_arguments(args, None, request.input)
         write_priority(options, request.priority)
