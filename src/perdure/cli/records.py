@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
+import msgspec
 from cyclopts import Parameter
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def timestamp(instant: int) -> str:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
 def print_table(records: Sequence[Record], if_empty: str) -> None:
@@ -53,6 +54,6 @@ def print_table(records: Sequence[Record], if_empty: str) -> None:
 
 
 def _cell(value: object) -> str:
-    text = str(value or "-")
+    text = "-" if value is None or value == "" else str(value)
     # Quoted if need be, so that a workflow ID cannot forge a line or drive the terminal.
     return text if text.isprintable() else repr(text)

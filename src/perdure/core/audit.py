@@ -1,7 +1,7 @@
 """Which calls are operators' actions, and what is recorded about one."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
@@ -72,10 +72,19 @@ def method_of(request_type: type[Message]) -> str:
 def draft(request: Message, actor: str, at: Instant, entry_id: int) -> Entry:
     """The request has not been checked yet, so nothing in it is taken to be short or clean."""
     action = method_of(type(request))
-    namespace, target = map(_storable, attrgetter("namespace", TARGETS[action])(request))
+    namespace, target = attrgetter("namespace", TARGETS[action])(request)
     facts = (fact for fact in _facts(request, "") if fact[0] != TARGETS[action])
-    details = json.dumps(dict(islice(facts, MOST_DETAILS)))
-    return Entry(at, entry_id, actor, action, namespace, target, UNKNOWN, details)
+    return with_facts(Entry(at, entry_id, actor, action, namespace, target), facts)
+
+
+def with_facts(entry: Entry, facts: Iterable[tuple[str, object]]) -> Entry:
+    """The entry as it may be stored."""
+    short = {
+        name: value if isinstance(value, int | None) else str(value)[:DETAIL_CHARACTERS]
+        for name, value in islice(facts, MOST_DETAILS)
+    }
+    namespace, target = _storable(entry.namespace), _storable(entry.target)
+    return entry._replace(namespace=namespace, target=target, details=json.dumps(short))
 
 
 def _storable(text: str) -> str:
@@ -92,11 +101,11 @@ def _facts(message: Message, prefix: str) -> Iterator[tuple[str, object]]:
             continue
         if field.is_repeated:
             named = kind.GetOptions().map_entry if kind else field.type == field.TYPE_STRING
-            yield path, ", ".join(sorted(value))[:DETAIL_CHARACTERS] if named else len(value)
+            yield path, ", ".join(sorted(value)) if named else len(value)
         elif kind:
             # An empty message can be the whole point, as in a batch's deletion_operation.
             yield from list(_facts(value, f"{path}.")) or [(path, True)]
         elif field.enum_type and value in field.enum_type.values_by_number:
             yield path, field.enum_type.values_by_number[value].name
         else:
-            yield path, value if isinstance(value, int) else str(value)[:DETAIL_CHARACTERS]
+            yield path, value

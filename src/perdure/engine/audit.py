@@ -10,7 +10,8 @@ import logging
 import os
 import pwd
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -25,6 +26,8 @@ from perdure.store import audit as store
 from perdure.store.database import Database
 
 log = logging.getLogger("perdure.audit")
+
+T = TypeVar("T")
 
 TRIM_EVERY = 1000
 ANONYMOUS = "anonymous"
@@ -53,10 +56,25 @@ class Audit:
         self._flushing: asyncio.Task[None] | None = None
         self._untrimmed = TRIM_EVERY  # So that even short-lived processes trim.
 
-    async def perform(
-        self, request: Message, actor: str, act: Callable[[], Awaitable[Message]]
-    ) -> Message:
-        entry = self._draft(request, actor)
+    def perform(
+        self, request: Message, actor: str, act: Callable[[], Awaitable[T]]
+    ) -> Awaitable[T]:
+        return self._perform(self._draft(request, actor), act)
+
+    def perform_named(
+        self,
+        action: str,
+        namespace: str,
+        target: str,
+        facts: Mapping[str, object],
+        actor: str,
+        act: Callable[[], Awaitable[T]],
+    ) -> Awaitable[T]:
+        """Like `perform`, for an action that is no call of the protocol."""
+        entry = Entry(self._clock.now(), self._ids.nonce(), actor, action, namespace, target)
+        return self._perform(audit.with_facts(entry, facts.items()), act)
+
+    async def _perform(self, entry: Entry, act: Callable[[], Awaitable[T]]) -> T:
         await self._put(entry)
         outcome = audit.UNKNOWN  # An action that is cut short may still commit.
         try:

@@ -49,7 +49,7 @@ class Engine:
         """Open a SQLite path, ":memory:" or a PostgreSQL URL, creating the tables if need be."""
         settings = settings or Settings()
         channels = channels_for(db, settings.redis_url)
-        database = await open_database(db)
+        database = await open_database(db, create=not settings.visiting)
         node = Node(database, channels, settings, clock or Clock())
         try:
             await node.check()

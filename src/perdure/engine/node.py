@@ -63,6 +63,8 @@ class Settings:
     suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
     topology: Topology = EMBEDDED
     redis_url: str | None = field(default=None, repr=False)
+    # For a short command: it creates no database, and takes no duty that it would soon drop.
+    visiting: bool = False
 
 
 class Caller(Struct, frozen=True, gc=False):
@@ -90,7 +92,8 @@ class Node:
         self.background = Background()
         self.topology = settings.topology
         self.wakeups = Wakeups(channels, self.ids.nonce(), self._hear)
-        self.duty = Duty(database, clock, self.ids, offered=self.topology.has(Role.SCHEDULER))
+        offers_duty = self.topology.has(Role.SCHEDULER) and not settings.visiting
+        self.duty = Duty(database, clock, self.ids, offered=offers_duty)
         self.audit = Audit(database, clock, self.ids, self.background)
         self.namespaces = Namespaces(database)
         self.catalog = Catalog(database)

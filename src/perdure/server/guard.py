@@ -6,16 +6,14 @@ which is false for a stranger on a public route.
 
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.routing import Match
 from starlette.types import Message, Receive, Scope, Send
 
-from perdure.api.errors import Code, ServiceError, Unauthenticated, Unavailable
+from perdure.api.errors import ServiceError, Unauthenticated, Unavailable
 from perdure.engine.namespaces import DEFAULT
 from perdure.server import policy
+from perdure.server.endpoints import keep_segments, refusal
 from perdure.server.keyring import Keyring
-
-STATUS = {Code.UNAUTHENTICATED: 401, Code.PERMISSION_DENIED: 403, Code.UNAVAILABLE: 503}
 
 
 class Guard:
@@ -32,6 +30,7 @@ class Guard:
             "credential": None,
             "trusted": not self._keyring.required,
         }
+        keep_segments(scope)
         action = self._action(scope)
         if action in policy.PUBLIC:
             # From memory alone, as liveness must not wait for the database.
@@ -43,7 +42,7 @@ class Guard:
             if credential and action:  # Without an action, all that follows is 404 or 405.
                 policy.permit(credential, action, namespace or DEFAULT)
         except ServiceError as error:
-            await _refusal(error)(scope, receive, send)
+            await refusal(error)(scope, receive, send)
             return
         state.update(credential=credential, trusted=True)
         replying = False
@@ -58,7 +57,7 @@ class Guard:
         except (Unauthenticated, Unavailable) as error:
             if replying:
                 raise  # The stream is reset, so that half a reply cannot pass for a whole one.
-            await _refusal(error)(scope, receive, send)
+            await refusal(error)(scope, receive, send)
 
     def _action(self, scope: Scope) -> str:
         """The route's name in the policy, as in `GET /api/workflows/{id}`."""
@@ -67,9 +66,3 @@ class Guard:
                 method = scope.get("method", "WEBSOCKET").replace("HEAD", "GET")
                 return f"{method} {getattr(route, 'path', '')}"
         return ""
-
-
-def _refusal(error: ServiceError) -> JSONResponse:
-    challenge = {"WWW-Authenticate": "Bearer"} if error.code is Code.UNAUTHENTICATED else None
-    body = {"reason": error.code.name.lower(), "message": str(error)}
-    return JSONResponse(body, STATUS[error.code], challenge)

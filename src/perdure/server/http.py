@@ -2,13 +2,15 @@
 
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from perdure.api.errors import InvalidArgument, RoleUnavailable, Unavailable
+from perdure.api.errors import ServiceError, Unavailable
 from perdure.core.topology import roles_in
 from perdure.engine import Engine
 from perdure.engine.identity import describe_node
+from perdure.server import endpoints
+from perdure.server.catalogue import OPERATIONS
 
 
 def routes(engine: Engine) -> Starlette:
@@ -39,14 +41,12 @@ def routes(engine: Engine) -> Starlette:
             Route("/api/health", health),
             Route("/api/ready", ready),
             Route("/api/cluster/info", cluster_info),
+            *(route for each in OPERATIONS for route in endpoints.routes_of(each, engine)),
         ],
-        exception_handlers={RoleUnavailable: _wrong_node, InvalidArgument: _bad_request},
+        exception_handlers={ServiceError: _refuse},
     )
 
 
-def _wrong_node(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"reason": RoleUnavailable.reason, "message": str(error)}, 503)
-
-
-def _bad_request(request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"reason": str(error)}, 400)
+async def _refuse(request: Request, error: Exception) -> Response:
+    assert isinstance(error, ServiceError)
+    return endpoints.refusal(error)

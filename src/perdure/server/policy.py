@@ -7,6 +7,7 @@ from perdure.api.errors import NotFound, PermissionDenied
 from perdure.core import tokens
 from perdure.core.credentials import Credential, Role
 from perdure.engine.namespaces import DEFAULT, Namespaces
+from perdure.server.catalogue import OPERATIONS
 
 # These need no credentials, so they tell a stranger only whether the node is up.
 PUBLIC = frozenset({"/grpc.health.v1.Health/Check", "GET /api/health", "GET /api/ready"})
@@ -14,6 +15,7 @@ PUBLIC = frozenset({"/grpc.health.v1.Health/Check", "GET /api/health", "GET /api
 # These concern no one namespace. ListNamespaces shows each caller its own.
 NODE_WIDE = frozenset(
     {"GetSystemInfo", "GetClusterInfo", "ListNamespaces", "GET /api/cluster/info"}
+    | {route for each in OPERATIONS if each.node_wide for route in each.routes}
 )
 
 _GRANTS = {
@@ -106,6 +108,7 @@ _GRANTS = {
     ),
 }
 LEAST_ROLE = {action: role for role, actions in _GRANTS.items() for action in actions}
+LEAST_ROLE |= {route: each.needs for each in OPERATIONS for route in each.routes}
 
 
 def permit(credential: Credential, action: str, namespace: str) -> None:

@@ -1,0 +1,1 @@
+"""What operators read and do. Start at `operations.py`."""

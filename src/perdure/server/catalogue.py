@@ -1,0 +1,12 @@
+"""Every operation that a server offers. Importing a module registers its operations."""
+
+import importlib
+
+from perdure.operator import operations
+
+for _module in [
+    "operator.namespaces",
+]:
+    importlib.import_module(f"perdure.{_module}")
+
+OPERATIONS = operations.OPERATIONS
