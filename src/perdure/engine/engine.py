@@ -72,7 +72,7 @@ class Engine:
     ) -> Reply:
         if os.getpid() != self._process:  # Its threads did not come along, so a call would hang.
             raise PerdureError("this engine was opened before a fork; open one in each process")
-        return await self._dispatch(request, Caller(timeout_s, True))  # type: ignore[return-value]
+        return await self.answer(request, Caller(timeout_s, True))  # type: ignore[return-value]
 
     def answer(self, request: Message, caller: Caller) -> Awaitable[Message]:
         """Like `call`, for a front that serves others."""
