@@ -1,24 +1,20 @@
 """The application behind the port: it keeps web pages out, and tells gRPC from HTTP."""
 
-from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from perdure.api.errors import PermissionDenied
 from perdure.engine import Engine
-from perdure.server import grpc, hosts, http
-from perdure.server.guard import Guard
+from perdure.server import grpc
 from perdure.server.keyring import Keyring
+from perdure.server.web import Web
 
 GRPC_TYPES = (b"application/grpc", b"application/grpc+proto")
 
 
 class Application:
     def __init__(self, engine: Engine, keyring: Keyring, allowed_hosts: frozenset[str]) -> None:
-        self._keyring = keyring
-        self._allowed_hosts = allowed_hosts
         self._grpc = grpc.Grpc(engine, keyring)
-        self._http = Guard(http.routes(engine), keyring)
+        self._http = Web(engine, keyring, allowed_hosts)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
@@ -28,11 +24,5 @@ class Application:
                 await grpc.refuse(send, PermissionDenied("web pages may not call this server"))
             else:
                 await self._grpc(scope["path"], headers, receive, send)
-        elif reason := self._why_foreign(Headers(scope=scope)):
-            await JSONResponse({"reason": reason}, 403)(scope, receive, send)
         else:
             await self._http(scope, receive, send)
-
-    def _why_foreign(self, headers: Headers) -> str:
-        host, origin = headers.get("host", ""), headers.get("origin")
-        return hosts.why_foreign(host, origin, self._keyring.required, self._allowed_hosts)

@@ -1,0 +1,96 @@
+"""The console and the operator API, inside an application that embeds the engine."""
+
+from collections.abc import Callable, Sequence
+from urllib.parse import quote, unquote
+
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocketClose
+
+from perdure.engine import Engine
+from perdure.sdk.client import Client
+from perdure.sdk.errors import DefinitionError
+from perdure.server.exposure import Exposure
+from perdure.server.keyring import Keyring
+from perdure.server.web import Web
+
+
+class Console:
+    """An ASGI application to mount under any prefix: `app.mount("/ops", Console())`.
+
+    It uses the client that the host's lifespan put in its state. Otherwise pass the client, or a
+    function that returns it, which is called at each request.
+
+    Callers need a token, even while the database has none: behind a proxy, a stranger looks just
+    like a local user. `host_authenticates=True` says that the host admits only operators. Tokens
+    are then needed only once the database has had one.
+    """
+
+    def __init__(
+        self,
+        client: Client | Callable[[], Client] | None = None,
+        *,
+        host_authenticates: bool = False,
+        allowed_hosts: Sequence[str] = (),
+    ) -> None:
+        if not (client is None or isinstance(client, Client) or callable(client)):
+            raise DefinitionError(_NOT_A_CLIENT)
+        if not isinstance(host_authenticates, bool):  # The text "false" would open the door.
+            raise DefinitionError("host_authenticates is True or False")
+        self._client = client
+        self._host_authenticates = host_authenticates
+        names = [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+        self._allowed_hosts = Exposure(names).names
+        self._serving: tuple[Client, Web] | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await WebSocketClose()(scope, receive, send)
+        elif scope["type"] == "http":
+            client = self._find_client(scope)
+            if not self._serving or self._serving[0] is not client:
+                self._serving = client, self._web_for(client)
+            await self._serving[1](_without_prefix(scope), receive, send)
+
+    def _find_client(self, scope: Scope) -> Client:
+        if self._client is None:
+            found = {each for each in scope.get("state", {}).values() if isinstance(each, Client)}
+            if len(found) != 1:
+                raise DefinitionError(
+                    f"the lifespan's state has {len(found)} Perdure clients, and the console needs"
+                    " one: yield {'client': client} there, or mount Console(lambda: client)"
+                )
+            return found.pop()
+        client = self._client if isinstance(self._client, Client) else self._client()
+        if not isinstance(client, Client):
+            raise DefinitionError(_NOT_A_CLIENT)
+        return client
+
+    def _web_for(self, client: Client) -> Web:
+        engine = client.connection.service
+        if not isinstance(engine, Engine):
+            raise DefinitionError(
+                "this client talks to a server, which serves its own console at /waterline/"
+            )
+        keyring = Keyring(engine.node.database, engine.node.background)
+        keyring.required = not self._host_authenticates
+        engine.node.background.repeat(keyring.follow_once)
+        return Web(
+            engine, keyring, self._allowed_hosts, host_authenticates=self._host_authenticates
+        )
+
+
+_NOT_A_CLIENT = (
+    "the console takes the client that `await perdure.connect(...)` gives, or a function that"
+    " returns it; beside a blocking client, run `perdure console --db ...`"
+)
+
+
+def _without_prefix(scope: Scope) -> Scope:
+    """Hosts differ on whether `path` and `raw_path` still begin with the prefix."""
+    path, prefix = scope["path"], scope.get("root_path", "").rstrip("/")
+    if f"{path}/".startswith(f"{prefix}/"):
+        path = path.removeprefix(prefix)
+    raw = (scope.get("raw_path") or b"").decode("latin-1")
+    tails = (raw[at:] for at, character in enumerate(raw) if character == "/")
+    tail = next((each for each in tails if unquote(each) == path), quote(path))
+    return {**scope, "root_path": "", "path": path or "/", "raw_path": tail.encode("latin-1")}
