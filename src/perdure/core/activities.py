@@ -15,6 +15,7 @@ from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.api.service import HANDED_BACK
 from perdure.core import fields, limits, retries, tokens, workflow_tasks
+from perdure.core.marks import Mark
 from perdure.core.records import Activity
 from perdure.core.time import Instant, put, tightest
 from perdure.core.workflow import Workflow
@@ -105,6 +106,9 @@ def _leave_attempt_behind(activity: Activity) -> None:
 
 
 def start(workflow: Workflow, activity: Activity, identity: str, lease: int) -> None:
+    if activity.ready_at:
+        wait = workflow.now - activity.ready_at
+        workflow.changes.marks.append((Mark.ACTIVITY_TASK_DISPATCHED, activity.queue, wait))
     activity.ready_at = 0
     activity.started_at = workflow.now
     activity.worker = identity
@@ -192,6 +196,7 @@ def fail(
         activity.attempt_scheduled_at = workflow.now  # Its running was not time in the queue.
         release(workflow, activity)
         return
+    workflow.changes.marks.append((Mark.ACTIVITY_TASK_FAILED, activity.queue, 0))
     fields.cut_causes(failure)
     if failure.ByteSize() > limits.PAYLOAD_BYTES:
         failure = retries.server_failure(f"Failure exceeds size limit: {failure.message[:1000]}")
@@ -239,6 +244,8 @@ def expire(workflow: Workflow, activity: Activity) -> None:
     if not deadline or deadline > workflow.now:  # Its backoff is over.
         enqueue(workflow, activity)
         return
+    if activity.started_at:
+        workflow.changes.marks.append((Mark.LEASE_EXPIRED, activity.queue, 0))
     failure = Failure(message=f"activity {TIMEOUT_NAMES[timeout]} timeout", source="Server")
     failure.timeout_failure_info.timeout_type = timeout
     if activity.failure:

@@ -20,6 +20,7 @@ from perdure.core import (
     workflow_tasks,
 )
 from perdure.core.commands import Apply, BadCommand, Completion
+from perdure.core.marks import OF_ENDING
 from perdure.core.records import (
     TO_SCHEDULE,
     Activity,
@@ -263,6 +264,7 @@ def _close(
 ) -> None:
     run, continues = workflow.run, superseded or successor is not None
     run.status, run.closed_at = status, workflow.now
+    workflow.changes.marks.append((OF_ENDING[status], run.queue, 0))
     run.sticky_queue, run.sticky_timeout, run.closing = "", 0, False
     for item in [item for item in workflow.items.values() if isinstance(item, ENDS_WITH_THE_RUN)]:
         workflow.remove(item)

@@ -25,7 +25,9 @@ from temporalio.api.history.v1 import History, HistoryEvent
 
 from perdure.api.errors import NotFound
 from perdure.core import limits
+from perdure.core.marks import Mark, Marked
 from perdure.core.records import (
+    Activity,
     AnyTask,
     Buffered,
     Item,
@@ -104,6 +106,7 @@ class Changes(Struct, gc=False):
     ready: list[AnyTask] = []
     # The workflows to which letters should go once this is committed.
     mail: set[str] = set()
+    marks: list[Marked] = []
 
 
 class Workflow:
@@ -224,6 +227,7 @@ class Workflow:
             self.older_runs[self.current.run_id] = self.current
         self.current, self.tail_wanted_until = run, 0
         self.changes.begun.add(run.run_id)
+        self.changes.marks.append((Mark.RUN_STARTED, run.queue, 0))
         self.forget_tail()
         self.touch_run()
 
@@ -298,6 +302,11 @@ class Workflow:
         self.touch(item)
 
     def make_ready(self, task: AnyTask) -> None:
+        if not task.ready_at:  # Or else it is only moving.
+            if type(task) is WorkflowTask:
+                self.changes.marks.append((Mark.WORKFLOW_TASK_ADDED, self.run.queue, 0))
+            elif type(task) is Activity:
+                self.changes.marks.append((Mark.ACTIVITY_TASK_ADDED, task.queue, 0))
         task.ready_at = self.now
         self.ready.append(task)
         self.touch(task)

@@ -15,6 +15,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from perdure.api import enums
 from perdure.api.errors import NotFound
 from perdure.core import limits, properties, versioning
+from perdure.core.marks import Mark
 from perdure.core.ranks import rank_of
 from perdure.core.records import Child, FirstTaskDelay, Run, WorkflowTask
 from perdure.core.time import SECOND, Nanos, put
@@ -82,6 +83,9 @@ def start(workflow: Workflow, task: WorkflowTask, identity: str, lease: int) -> 
     task.started_id = started.event_id
     task.started_at = workflow.now
     task.due_at = workflow.now + run.task_timeout + limits.LEASE_ALLOWANCE
+    if task.ready_at:
+        wait = workflow.now - task.ready_at
+        workflow.changes.marks.append((Mark.WORKFLOW_TASK_DISPATCHED, run.queue, wait))
     task.ready_at = 0
     task.lease = lease
     workflow.touch(task)
@@ -141,6 +145,7 @@ def fail(
     else:
         known = cause in WorkflowTaskFailedCause.values()
         name = WorkflowTaskFailedCause.Name(cause).title().replace("_", "") if known else str(cause)
+        workflow.changes.marks.append((Mark.WORKFLOW_TASK_FAILED, workflow.run.queue, 0))
         _count_failure(workflow, "WorkflowTaskFailed", name)
     _retry(workflow, task, abort(workflow, task, cause, failure, identity), back_off=True)
 
@@ -170,6 +175,7 @@ def expire(workflow: Workflow, task: WorkflowTask) -> None:
     if task.started_id:
         if _leaves_a_trace(workflow, task):
             _record_timeout(workflow, task)
+        workflow.changes.marks.append((Mark.LEASE_EXPIRED, run.queue, 0))
         _count_failure(workflow, "WorkflowTaskTimedOut", "WorkflowTaskTimedOutCauseStartToClose")
         _retry(workflow, task, _end(workflow, task), back_off=False)
     elif not task.sticky:  # Its backoff is over.

@@ -124,6 +124,7 @@ class Engine:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_S):
                 await self._settle()
+        await self.node.tallies.close()
         await self.node.wakeups.leave()
         await self.node.background.stop()
         self.node.writer.abandon()

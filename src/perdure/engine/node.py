@@ -19,7 +19,7 @@ from perdure.core.letters import Mail
 from perdure.core.records import AnyTask, Namespace
 from perdure.core.time import MILLISECOND, Instant
 from perdure.core.topology import EMBEDDED, Role, Topology
-from perdure.core.workflow import Environment, Workflow
+from perdure.core.workflow import Changes, Environment, Workflow
 from perdure.engine.audit import Audit
 from perdure.engine.background import Background
 from perdure.engine.batches import Batches
@@ -36,6 +36,7 @@ from perdure.engine.news import News
 from perdure.engine.retention import Retention
 from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
+from perdure.engine.tallies import Tallies
 from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
 from perdure.store.channels import Channel
@@ -115,6 +116,7 @@ class Node:
         self.courier = Courier(database, self.writer, self.scheduler, self.background)
         self.batches = Batches(database, self.writer, self.namespaces, clock, self.ids)
         self.retention = Retention(database, self.writer, self.namespaces, self.duty, clock)
+        self.tallies = Tallies(database, clock)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
@@ -138,6 +140,7 @@ class Node:
         self.background.repeat(self.scheduler.alarm.serve_once)
         self.background.repeat(self.batches.alarm.serve_once)
         self.background.repeat(self.retention.serve_once)
+        self.background.repeat(self.tallies.flush_once)
         self.background.repeat(self._follow_others_once)
         self.background.repeat(self._catch_up_once)
         self.background.repeat(self._sweep_once)
@@ -184,8 +187,10 @@ class Node:
     def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
         self.matching.offer(workflow, tasks)
 
-    def workflow_committed(self, workflow: Workflow, version: int, ready: list[AnyTask]) -> None:
-        self.wakeups.tell_commit(workflow, version, ready)
+    def workflow_committed(self, workflow: Workflow, version: int, changes: Changes) -> None:
+        self.wakeups.tell_commit(workflow, version, changes.ready)
+        if changes.marks:
+            self.tallies.note(workflow.namespace.id, workflow.now, changes.marks)
 
     def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None:
         self.courier.send(namespace, sender, mail)

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 from perdure.core.letters import Mail
-from perdure.core.records import AnyTask
-from perdure.core.workflow import NotLoaded, Workflow
+from perdure.core.workflow import Changes, NotLoaded, Workflow
 from perdure.engine.cache import Slot
 from perdure.store import attributes
 from perdure.store import workflows as store
@@ -19,7 +18,7 @@ class Sealed(NamedTuple):
     slot: Slot
     workflow: Workflow
     write: Write | None
-    ready: list[AnyTask]
+    changes: Changes
     mail: Mail
     fence: Fence | None
 

@@ -20,7 +20,7 @@ from perdure.core import letters
 from perdure.core.letters import Mail
 from perdure.core.records import AnyTask, Namespace
 from perdure.core.time import Instant, tightest
-from perdure.core.workflow import WAIT, Environment, NotLoaded, Wait, Workflow
+from perdure.core.workflow import WAIT, Changes, Environment, NotLoaded, Wait, Workflow
 from perdure.engine import plans
 from perdure.engine.background import Background
 from perdure.engine.cache import Cache, Operation, Slot
@@ -48,9 +48,7 @@ class Listener(Protocol):
     def tasks_ready(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
         """Called after the decision, so that a lease can join its commit, and again after it."""
 
-    def workflow_committed(
-        self, workflow: Workflow, version: int, ready: list[AnyTask]
-    ) -> None: ...
+    def workflow_committed(self, workflow: Workflow, version: int, changes: Changes) -> None: ...
 
     def mail_committed(self, namespace: Namespace, sender: str, mail: Mail) -> None: ...
 
@@ -380,7 +378,7 @@ class Writer:
                 self._fail(slot, _refusal(error, "write_failed"))
                 continue
             mail = letters.addressed_to(workflow, changes.mail) if changes.mail else {}
-            batch.append(Sealed(slot, workflow, write, changes.ready, mail, slot.fence))
+            batch.append(Sealed(slot, workflow, write, changes, mail, slot.fence))
             slot.fence = None
         return batch
 
@@ -420,7 +418,7 @@ class Writer:
 
     def _conclude(self, batch: list[Sealed], current: set[Key], version: int) -> None:
         earliest_due = 0
-        for slot, workflow, write, ready, mail, _ in batch:
+        for slot, workflow, write, changes, mail, _ in batch:
             operations, slot.committing = slot.committing or [], None
             if slot.key not in current:
                 slot.conflicts += 1
@@ -436,9 +434,9 @@ class Writer:
             if write:
                 slot.version = version
                 earliest_due = tightest(earliest_due, write.earliest_due)
-                self._listener.workflow_committed(workflow, version, ready)
-            if ready:
-                self._listener.tasks_ready(workflow, ready)
+                self._listener.workflow_committed(workflow, version, changes)
+            if changes.ready:
+                self._listener.tasks_ready(workflow, changes.ready)
             if mail:
                 self._listener.mail_committed(workflow.namespace, workflow.id, mail)
             if slot.undecided:

@@ -14,6 +14,7 @@ NAMESPACE_TABLES = (
     "rate_budgets",
     "schedules",
     "search_attributes",
+    "tallies",
     "workers",
 )
 
