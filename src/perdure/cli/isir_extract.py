@@ -1,0 +1,47 @@
+"""`perdure isir extract`."""
+
+from pathlib import Path
+from typing import assert_never
+
+from perdure.cli.records import Json, print_json, print_table
+
+
+def extract(file: Path, /, *, json: Json = False) -> None:
+    """Read the balance sheet in a PDF, and say whether its figures can be trusted.
+
+    Parameters
+    ----------
+    file
+        A PDF, scanned or not.
+    """
+    from perdure.api.errors import InvalidArgument
+    from perdure.isir import statements
+
+    try:
+        with file.open("rb") as opened:
+            pdf = opened.read(statements.MAX_BYTES + 1)
+    except OSError as error:
+        raise InvalidArgument(f"{file} cannot be read: {error.strerror}.") from None
+    reading = statements.read_statement(pdf)
+    if json:
+        print_json(reading)
+        return
+    match reading:
+        case statements.Accepted():
+            print(f"Accepted: the balance sheet at {reading.date}, on page {reading.page}.")
+            _print_rows(reading.rows_czk, "czk")
+        case statements.Review():
+            where = f", page {reading.page}" if reading.page else ""
+            print(f"For review ({reading.reason}{where}): {reading.detail}")
+            _print_rows(reading.rows_as_read, "as read, unchecked")
+        case statements.NotABalanceSheet():
+            print("The document holds no balance sheet.")
+        case _:
+            assert_never(reading)
+
+
+def _print_rows(rows: dict[str, int], heading: str) -> None:
+    amounts = {row: f"{amount:,}".replace(",", " ") for row, amount in rows.items()}
+    width = max(map(len, amounts.values()), default=0)
+    table = [{"row": row, heading: amount.rjust(width)} for row, amount in amounts.items()]
+    print_table(table, "No figure was read.")

@@ -1,0 +1,1 @@
+"""The Czech insolvency register (ISIR), as a feed."""
