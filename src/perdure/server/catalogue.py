@@ -6,6 +6,7 @@ from perdure.operator import operations
 
 for _module in [
     "operator.namespaces",
+    "operator.series",
 ]:
     importlib.import_module(f"perdure.{_module}")
 
