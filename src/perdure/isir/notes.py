@@ -1,0 +1,136 @@
+"""`poznamka`: the XML document inside an event, which says what changed.
+
+Its schema has had a dozen versions and its code lists are open, so unknown elements and values
+pass. A field that an event leaves out is `None`: it says nothing of what was known before.
+"""
+
+from functools import lru_cache
+
+from msgspec import Struct
+
+from perdure.isir import markup
+from perdure.isir.markup import Element, Unreadable
+
+_ROOT = "{http://www.cca.cz/isir/poznamka}udalost"
+_PARSER = markup.parser("utf-8")  # It is text already, whatever its declaration says.
+_LONGEST_KEPT = 2000
+
+Fields = dict[object, str | None]
+
+
+class Address(Struct, frozen=True, gc=False):
+    id: str
+    kind: str | None
+    street: str | None
+    house_number: str | None
+    town: str | None
+    postcode: str | None
+    since: str | None
+    until: str | None
+
+
+class Person(Struct, frozen=True, gc=False):
+    # Unique only within a court. It spells out the name and the date of birth.
+    id: str
+    role: str
+    name: str | None
+    first_name: str | None
+    kind: str | None
+    ico: str | None
+    birth_number: str | None
+    born_on: str | None
+    removed_on: str | None
+    addresses: list[Address]
+
+
+class Note(Struct, frozen=True, gc=False):
+    court: str | None = None
+    state: str | None = None
+    case_cancelled_on: str | None = None
+    struck_off_on: str | None = None
+    entry_cancelled_on: str | None = None
+    final_on: str | None = None
+    is_side_entry: bool = False
+    is_side_document: bool = False
+    persons: tuple[Person, ...] = ()
+
+
+def read_note(text: str) -> Note:
+    # Most notes say only the court, the state and a few flags, and so come again and again.
+    return _read(text) if "<osoba>" in text or len(text) > _LONGEST_KEPT else _read_once(text)
+
+
+def _read(text: str) -> Note:
+    if not (text := text.strip()):
+        return Note()
+    root = markup.parse(text.encode(), _PARSER, "its note")
+    if root.tag != _ROOT:
+        raise Unreadable("its note is not an udalost")
+    fields: Fields = {}
+    persons = []
+    for child in root:
+        if (tag := child.tag) == "osoba":
+            persons.append(_person(child))
+        elif tag == "vec":
+            fields |= _fields(child)
+        else:
+            fields[tag] = child.text
+    get = fields.get
+    return Note(
+        court=get("idOsobyPuvodce"),
+        state=get("druhStavRizeni"),
+        case_cancelled_on=_day(get("datumVecZrusena")),
+        struck_off_on=_day(get("datumVyskrtnuti")),
+        entry_cancelled_on=_day(get("datumUdalostZrusena")),
+        final_on=_day(get("datumPravniMoci")),
+        is_side_entry=get("priznakAnVedlejsiUdalost") == "T",
+        is_side_document=get("priznakAnVedlejsiDokument") == "T",
+        persons=tuple(persons),
+    )
+
+
+_read_once = lru_cache(maxsize=4096)(_read)
+
+
+def _person(element: Element) -> Person:
+    fields = _fields(element)
+    get = fields.get
+    if not (person_id := get("idOsoby")) or not (role := get("druhRoleVRizeni")):
+        # To pass over this one could be to lose a debtor.
+        raise Unreadable("its note has a person with no ID or no role")
+    addresses = element.iterchildren("adresa") if "adresa" in fields else ()
+    return Person(
+        id=person_id,
+        role=role,
+        name=get("nazevOsoby"),
+        first_name=get("jmeno"),
+        kind=get("druhOsoby"),
+        ico=get("ic"),
+        birth_number=get("rc"),
+        born_on=_day(get("datumNarozeni")),
+        removed_on=_day(get("datumOsobaVeVeciZrusena")),
+        addresses=[_address(each) for each in addresses if len(each)],
+    )
+
+
+def _address(element: Element) -> Address:
+    get = _fields(element).get
+    return Address(
+        id=get("idAdresy") or "",
+        kind=get("druhAdresy"),
+        street=get("ulice"),
+        house_number=get("cisloPopisne"),
+        town=get("mesto"),
+        postcode=get("psc"),
+        since=_day(get("datumPobytOd")),
+        until=_day(get("datumPobytDo")),
+    )
+
+
+def _fields(element: Element) -> Fields:
+    return {child.tag: child.text for child in element}
+
+
+def _day(text: str | None) -> str | None:
+    """Dates come as 2017-07-12+02:00, whose offset `fromisoformat` would take for a time."""
+    return text.strip()[:10] or None if text else None
