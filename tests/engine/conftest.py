@@ -6,7 +6,7 @@ import pytest
 from temporalio.api.workflowservice import v1 as messages
 
 from perdure.engine import Caller, Engine
-from perdure.store import duties
+from tests.harness.chores import is_chore
 from tests.workflows.wire import CALL_TIMEOUT, Wire, new_id
 
 
@@ -30,8 +30,7 @@ class EngineWire(Wire):
         write = type(self.node.database).write.__get__(self.node.database)
 
         def route(plan):
-            is_renewal = plan.gi_code is duties.replace.__code__  # These come at any moment.
-            return write(plan) if is_renewal else interceptor(write, plan)
+            return write(plan) if is_chore(plan) else interceptor(write, plan)
 
         self.node.database.write = route
 

@@ -11,6 +11,7 @@ from temporalio.api.workflowservice import v1 as api
 from perdure.api.errors import Unavailable
 from perdure.engine import scheduler
 from tests.harness import Server, eventually
+from tests.harness.chores import is_chore
 from tests.schedules.conftest import Stage, definition, hour, job_at
 from tests.workflows.commands import complete
 from tests.workflows.wire import Wire
@@ -29,8 +30,8 @@ async def test_no_failed_or_unconfirmed_commit_loses_or_repeats_a_time(stage, mo
 
         async def spoiled(plan):
             nonlocal seen
-            seen += 1
-            if seen != position:
+            seen += not is_chore(plan, renewals=False)
+            if seen != position or is_chore(plan, renewals=False):
                 return await write(plan)
             if commits:
                 await write(plan)

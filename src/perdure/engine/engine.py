@@ -128,7 +128,7 @@ class Engine:
         await self.node.wakeups.leave()
         await self.node.background.stop()
         self.node.writer.abandon()
-        await self.node.duty.resign()
+        await asyncio.gather(self.node.duty.resign(), self.node.members.leave())
         await self.node.database.close()
 
     async def _flush(self) -> None:

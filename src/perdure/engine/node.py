@@ -31,6 +31,7 @@ from perdure.engine.departures import Departures
 from perdure.engine.duty import Duty
 from perdure.engine.ids import Ids
 from perdure.engine.matching import Matching
+from perdure.engine.members import Members
 from perdure.engine.namespaces import Namespaces
 from perdure.engine.news import News
 from perdure.engine.retention import Retention
@@ -117,6 +118,9 @@ class Node:
         self.batches = Batches(database, self.writer, self.namespaces, clock, self.ids)
         self.retention = Retention(database, self.writer, self.namespaces, self.duty, clock)
         self.tallies = Tallies(database, clock)
+        self.members = Members(
+            database, clock, self.ids.nonce(), self.topology, visiting=settings.visiting
+        )
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()
@@ -130,6 +134,9 @@ class Node:
         if self.duty.offered:
             # On SQLite each renewal would rouse every other process, so it waits for work.
             self.background.repeat(partial(self.duty.keep_once, renew=self.wakeups.has_channels))
+            self.background.repeat(self.tallies.sample_once)
+        if not self.members.visiting:
+            self.background.repeat(self.members.announce_once)
         self.clock.on_jump += self.deadlines.alarm.expect, self.scheduler.alarm.expect
         self.clock.on_jump.append(self.batches.alarm.expect)
         self.writer.start(self.background)

@@ -18,6 +18,8 @@ from perdure.store.database import Database
 from perdure.store.tallies import LAST_MINUTE, Counts, Place, Tally, Window
 
 FLUSH_S = 1.0
+# A sample reads every waiting task's index entry, so a very long backlog is sampled less often.
+SAMPLE_S, SAMPLE_S_PER_TASK = 20.0, 0.0001
 TRIM_PERIOD = 60 * SECOND
 # The upper bounds of a histogram of schedule-to-start.
 WAITS = [ms * MILLISECOND for ms in (1, 5, 25, 100, 500, 2500, 10_000, 60_000, 300_000)]
@@ -33,6 +35,7 @@ class Tallies:
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
         self._trimmed_at: Instant = 0
+        self._backlog = 0
         self._totals = defaultdict[int, Counts](Counts)
         self._waits = defaultdict[tuple[int, Mark], Counter[int]](Counter)
 
@@ -66,6 +69,17 @@ class Tallies:
         """How many of its dispatches fell under each of `WAITS`, and then above them all."""
         self._gather()
         return [self._waits[namespace_id, mark][place] for place in range(len(WAITS) + 1)]
+
+    async def sample_once(self) -> None:
+        await asyncio.sleep(max(SAMPLE_S, self._backlog * SAMPLE_S_PER_TASK))
+        await self.sample()
+
+    async def sample(self) -> None:
+        """Note the age of each backlog, which no dispatch tells of while nobody takes it."""
+        backlogs, now = await self._database.search(store.backlogs()), self._clock.now()
+        self._backlog = sum(tasks for *_, tasks in backlogs)
+        for namespace_id, queue, oldest_at, _ in backlogs:
+            self.note(namespace_id, now, [(Mark.BACKLOG_SEEN, queue, max(0, now - oldest_at))])
 
     async def flush_once(self) -> None:
         await self._news.wait()

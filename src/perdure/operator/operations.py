@@ -152,6 +152,9 @@ class LocalOperator:
         return await self.perform(operation, operation.bind(*args, **kwargs))
 
     async def perform(self, operation: Operation[..., R], given: dict[str, Any]) -> R:
-        namespace = await self.engine.node.namespaces.named(self.namespace)
+        namespaces = self.engine.node.namespaces
+        # Any token may ask what is node-wide, so that must not tell which namespaces exist.
+        found = namespaces.by_id(1) if operation.node_wide else namespaces.named(self.namespace)
+        namespace = await found
         caller = Caller(None, self.in_process, self.credential)
         return await operation.perform(Desk(self.engine, namespace, caller), given)

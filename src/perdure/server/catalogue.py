@@ -5,7 +5,9 @@ import importlib
 from perdure.operator import operations
 
 for _module in [
+    "operator.doctor",
     "operator.namespaces",
+    "operator.nodes",
     "operator.series",
 ]:
     importlib.import_module(f"perdure.{_module}")

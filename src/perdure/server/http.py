@@ -8,7 +8,6 @@ from starlette.routing import Route
 from perdure.api.errors import ServiceError, Unavailable
 from perdure.core.topology import roles_in
 from perdure.engine import Engine
-from perdure.engine.identity import describe_node
 from perdure.server import endpoints
 from perdure.server.catalogue import OPERATIONS
 
@@ -33,14 +32,10 @@ def routes(engine: Engine) -> Starlette:
             return JSONResponse({"status": "warning", "reason": reason})
         return JSONResponse({"status": "ready"})
 
-    async def cluster_info(request: Request) -> JSONResponse:
-        return JSONResponse(await describe_node(engine.node))
-
     return Starlette(
         routes=[
             Route("/api/health", health),
             Route("/api/ready", ready),
-            Route("/api/cluster/info", cluster_info),
             *(route for each in OPERATIONS for route in endpoints.routes_of(each, engine)),
         ],
         exception_handlers={ServiceError: _refuse},

@@ -14,7 +14,7 @@ PUBLIC = frozenset({"/grpc.health.v1.Health/Check", "GET /api/health", "GET /api
 
 # These concern no one namespace. ListNamespaces shows each caller its own.
 NODE_WIDE = frozenset(
-    {"GetSystemInfo", "GetClusterInfo", "ListNamespaces", "GET /api/cluster/info"}
+    {"GetSystemInfo", "GetClusterInfo", "ListNamespaces"}
     | {route for each in OPERATIONS if each.node_wide for route in each.routes}
 )
 

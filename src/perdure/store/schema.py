@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from string import Template
 
@@ -14,6 +15,11 @@ VERSION_TABLE = "perdure_migrations"
 def migrations() -> list[str]:
     folder = files("perdure.store") / "migrations"
     return [file.read_text("utf-8") for file in sorted(folder.iterdir(), key=lambda f: f.name)]
+
+
+@cache
+def latest() -> int:
+    return len(migrations())
 
 
 def tables() -> list[str]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from perdure.core.marks import Mark
+from perdure.core.records import QueueKind
 from perdure.core.time import DAY, SECOND, Instant, Nanos
-from perdure.store.database import Plan, change, fetch
+from perdure.store.database import Plan, Row, change, fetch
 
 MICROSECOND = 1000
 
@@ -52,12 +53,12 @@ class Counts(dict[Mark, Tally]):
 Place: TypeAlias = tuple[Instant, int, str, Mark]
 
 
-def add(tallies: Mapping[Place, Tally]) -> Plan[int]:
+def add(tallies: Mapping[Place, Tally]) -> Plan[None]:
     rows = defaultdict[tuple[int, int, int, str, int], Tally](Tally)
     for (at, namespace_id, queue, mark), tally in tallies.items():
         for _, step in WINDOWS:
             rows[step, at - at % step, namespace_id, queue, int(mark)].add(tally)
-    return change(
+    yield from change(
         "INSERT INTO tallies SELECT * FROM given WHERE true"
         " ON CONFLICT (step, at, namespace_id, queue, mark) DO UPDATE"
         " SET times = tallies.times + excluded.times, total = tallies.total + excluded.total,"
@@ -77,6 +78,15 @@ def trim(now: Instant) -> Plan[None]:
         yield from change(
             "DELETE FROM tallies WHERE step = $1 AND at < $2", window.step, now - window.length
         )
+
+
+def backlogs() -> Plan[list[Row]]:
+    """Each queue that has ready tasks: its namespace, its name, their oldest and their number."""
+    return fetch(
+        "SELECT namespace_id, queue, min(ready_at), count(*) FROM pending"
+        " WHERE queue IS NOT NULL AND queue_kind <> $1 GROUP BY namespace_id, queue_kind, queue",
+        int(QueueKind.STICKY),
+    )
 
 
 def by_queue(namespace_id: int, window: Window, now: Instant) -> Plan[defaultdict[str, Counts]]:

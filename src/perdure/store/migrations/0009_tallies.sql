@@ -11,3 +11,10 @@ CREATE TABLE tallies (
     peak BIGINT NOT NULL,
     PRIMARY KEY (step, at, namespace_id, queue, mark)
 ) $churned;
+
+-- The processes that have the database open. Each rewrites its row twice a minute.
+CREATE TABLE nodes (
+    id BIGINT NOT NULL PRIMARY KEY,
+    seen_at BIGINT NOT NULL,
+    data BYTEA NOT NULL
+);
