@@ -18,10 +18,12 @@ from perdure.engine import audit, calls
 from perdure.engine.admission import Admission
 from perdure.engine.calls.roles import roles_for
 from perdure.engine.clock import Clock
+from perdure.engine.ids import Ids
 from perdure.engine.namespaces import DEFAULT
 from perdure.engine.node import Caller, Node, Settings
 from perdure.store import open_database, schedules
-from perdure.store.channels import channels_for
+from perdure.store.channels import Channel, channels_for
+from perdure.store.database import Database
 from perdure.store.work import next_deadline
 
 CHECK_S = 2
@@ -50,7 +52,14 @@ class Engine:
         settings = settings or Settings()
         channels = channels_for(db, settings.redis_url)
         database = await open_database(db, create=not settings.visiting)
-        node = Node(database, channels, settings, clock or Clock())
+        return await cls.start(database, channels, settings, clock or Clock(), Ids())
+
+    @classmethod
+    async def start(
+        cls, database: Database, channels: list[Channel], settings: Settings, clock: Clock, ids: Ids
+    ) -> Self:
+        """These are all that the engine knows of the world, so a simulation can supply its own."""
+        node = Node(database, channels, settings, clock, ids)
         try:
             await node.check()
             await node.catalog.refresh()

@@ -86,11 +86,16 @@ class Caller(Struct, frozen=True, gc=False):
 
 class Node:
     def __init__(
-        self, database: Database, channels: list[Channel], settings: Settings, clock: Clock
+        self,
+        database: Database,
+        channels: list[Channel],
+        settings: Settings,
+        clock: Clock,
+        ids: Ids,
     ) -> None:
         self.database = database
         self.clock = clock
-        self.ids = Ids()
+        self.ids = ids
         self.background = Background()
         self.topology = settings.topology
         self.wakeups = Wakeups(channels, self.ids.nonce(), self._hear)

@@ -1,10 +1,11 @@
 """Checks that today's code can continue a run that older code began."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from google.protobuf.json_format import ParseError
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowHistory
 
 from perdure.sdk.errors import ConversionError, DefinitionError
@@ -25,6 +26,10 @@ def replay(history: str | os.PathLike[str], definitions: Iterable[Definition]) -
         raise ConversionError(
             f"this is no history's JSON (for a file, pass a Path): {error}"
         ) from None
+    replay_events(events, definitions)
+
+
+def replay_events(events: Sequence[HistoryEvent], definitions: Iterable[Definition]) -> None:
     if not events or not events[0].HasField("workflow_execution_started_event_attributes"):
         raise ConversionError("this history does not begin with the start of a workflow")
     started = events[0].workflow_execution_started_event_attributes
