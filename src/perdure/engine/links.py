@@ -32,6 +32,7 @@ class Link:
         self.is_up = False
         # Why it is down. Empty until the first attempt has failed.
         self.problem = ""
+        self.lost_at_monotonic = 0
         # When each other process was last heard.
         self.peers: dict[int, float] = {}
         self._channel = channel
@@ -66,6 +67,7 @@ class Link:
             problem = str(error) or f"{self.kind} did not answer within {PATIENCE_S:g} s"
             if not self.problem:
                 log.warning("wake_ups_lost", extra={"channel": self.kind, "reason": problem})
+                self.lost_at_monotonic = time.monotonic_ns()
             self.problem = problem
         finally:
             self.is_up, self.peers, self._outbox = False, {}, []

@@ -5,6 +5,7 @@ which each peer is heard, so nodes with Redis and embedded processes without it 
 """
 
 import asyncio
+import time
 from collections import Counter, deque
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from perdure.core import leases
 from perdure.core.records import AnyTask, Queue, queue_of
-from perdure.core.time import Instant, tightest
+from perdure.core.time import Instant, Nanos, tightest
 from perdure.core.versioning import pin_of
 from perdure.core.workflow import Workflow
 from perdure.engine import news
@@ -48,6 +49,13 @@ class Wakeups:
     @property
     def are_working(self) -> bool:
         return self.has_channels and self._links[0].is_up
+
+    @property
+    def down_for(self) -> Nanos:
+        """How long the channel has had its problem. Zero if it has none."""
+        if not self.status.problem:
+            return 0
+        return time.monotonic_ns() - self._links[0].lost_at_monotonic
 
     @property
     def status(self) -> Status:

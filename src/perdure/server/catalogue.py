@@ -7,6 +7,7 @@ from perdure.operator import operations
 for _module in [
     "operator.doctor",
     "operator.namespaces",
+    "operator.queues",
     "operator.nodes",
     "operator.series",
 ]:

@@ -6,6 +6,7 @@ from perdure.store.database import Plan, change, fetch
 
 # Every table with rows of a namespace that belong to no workflow.
 NAMESPACE_TABLES = (
+    "admissions",
     "batches",
     "departures",
     "deployments",

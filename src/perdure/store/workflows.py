@@ -7,12 +7,11 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from temporalio.api.history.v1 import History
 
-from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run, Task, queue_of
-from perdure.core.routing import bucket_of
+from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run
 from perdure.core.time import Instant, tightest
-from perdure.core.versioning import pin_of
 from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
 from perdure.store import summaries
+from perdure.store.census import PLACE, place_of
 from perdure.store.database import Plan, Row, change, fetch, together
 
 # A namespace's ID and a workflow ID.
@@ -22,7 +21,12 @@ KEY = "namespace_id bigint, workflow_id text"
 ABSENT = 0
 # Every table that has rows of a run.
 RUN_TABLES = ("runs", "run_details", "events", "receipts")
-_IN_NO_QUEUE = (None,) * 7
+_PLACE_NAMES = [column.split()[0] for column in PLACE.split(",")]
+_SAVE_ITEMS = (
+    f"INSERT INTO pending (namespace_id, workflow_id, id, due_at, {', '.join(_PLACE_NAMES)}, data)"
+    " SELECT * FROM given WHERE true ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in ("due_at", *_PLACE_NAMES, "data"))
+)
 # The last three rows of events, marked by a negative "version". A task or a result needs them next.
 _TAIL = (
     " UNION ALL SELECT w.namespace_id, w.workflow_id, -e.last_id,"
@@ -101,17 +105,7 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
         data = _encode(item)
         sizes.put(item_id, len(data))
         earliest_due = tightest(earliest_due, item.due_at)
-        place: Row = _IN_NO_QUEUE
-        if isinstance(item, Task) and item.ready_at:
-            place = (
-                int(queue_of(namespace_id, item).kind),
-                item.queue,
-                pin_of(workflow, item),
-                item.rank.lane,
-                item.ready_at,
-                bucket_of(workflow_id),
-                item.rank.weight,
-            )
+        place = place_of(workflow, item)
         items.append((namespace_id, workflow_id, item_id, item.due_at or None, *place, data))
     if not (
         changes.runs or items or removed or changes.details or changes.receipts or changes.deleted
@@ -184,13 +178,8 @@ def _row_writes(writes: list[Write]) -> Iterator[Plan[object]]:
         given=[row for write in writes for row in write.removed],
     )
     yield change(
-        "INSERT INTO pending SELECT * FROM given WHERE true"
-        " ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET due_at = excluded.due_at,"
-        " queue_kind = excluded.queue_kind, queue = excluded.queue, pin = excluded.pin,"
-        " lane = excluded.lane, ready_at = excluded.ready_at, bucket = excluded.bucket,"
-        " weight = excluded.weight, data = excluded.data",
-        columns=f"{KEY}, id bigint, due_at bigint, queue_kind bigint, queue text, pin text,"
-        " lane text, ready_at bigint, bucket bigint, weight float8, data bytea",
+        _SAVE_ITEMS,
+        columns=f"{KEY}, id bigint, due_at bigint, {PLACE}, data bytea",
         given=[row for write in writes for row in write.items],
     )
     yield change(

@@ -1,0 +1,84 @@
+"""The workers of each queue, pieced together from their polls and their heartbeats.
+
+Neither is enough alone. A worker whose slots are all taken stops polling, and an older SDK sends
+no heartbeats.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from temporalio.api.worker.v1 import WorkerHeartbeat
+
+from perdure.core.records import QueueKind
+from perdure.core.routing import UNVERSIONED, version_of
+from perdure.core.time import Instant
+from perdure.engine.node import Node
+from perdure.engine.roster import LISTED_FOR, PRESENT_FOR
+from perdure.store.database import Plan, fetch
+
+KINDS = (QueueKind.WORKFLOW, QueueKind.ACTIVITY)
+
+
+@dataclass(slots=True)
+class Member:
+    """One worker on one queue."""
+
+    identity: str
+    # Its instance key, if it has one.
+    worker: str
+    version: str
+    build_id: str
+    seen_at: Instant
+    is_active: bool = False
+    sdk_name: str = ""
+    sdk_version: str = ""
+    started_at: Instant = 0
+    # For each kind of task that it takes: how many it can hold at once, or None if it has not said.
+    slots: dict[QueueKind, int | None] = field(default_factory=dict)
+
+
+async def crews_of(
+    node: Node, namespace_id: int, queue: str | None = None
+) -> dict[str, list[Member]]:
+    """By queue: the workers that were seen in the last five minutes and have not shut down."""
+    now = node.clock.now()
+    found = defaultdict[str, dict[str, Member]](dict)
+    for seen in await node.roster.pollers(namespace_id, queue):
+        if seen.kind in KINDS:
+            member = found[seen.queue].setdefault(
+                seen.worker or f"{seen.identity} {seen.version}",
+                Member(seen.identity, seen.worker, seen.version, seen.build_id, seen.seen_at),
+            )
+            member.seen_at = max(member.seen_at, seen.seen_at)
+            member.slots[seen.kind] = None
+    for seen_at, data in await node.database.read(_heartbeats(namespace_id, now - LISTED_FOR)):
+        heartbeat = WorkerHeartbeat.FromString(data)
+        if heartbeat.task_queue and queue in (None, heartbeat.task_queue):
+            _hear(found[heartbeat.task_queue], heartbeat, seen_at)
+    for members in found.values():
+        for member in members.values():
+            member.is_active = member.seen_at > now - PRESENT_FOR
+    return {name: list(members.values()) for name, members in found.items()}
+
+
+def _hear(members: dict[str, Member], heartbeat: WorkerHeartbeat, seen_at: Instant) -> None:
+    key, build = heartbeat.worker_instance_key, heartbeat.deployment_version
+    name = build.deployment_name
+    version = version_of(name, build.build_id) if name else UNVERSIONED
+    member = members.setdefault(key, Member(heartbeat.worker_identity, key, version, "", seen_at))
+    member.seen_at = max(member.seen_at, seen_at)
+    member.build_id = member.build_id or build.build_id
+    member.sdk_name, member.sdk_version = heartbeat.sdk_name, heartbeat.sdk_version
+    member.started_at = heartbeat.start_time.ToNanoseconds()
+    reports = heartbeat.workflow_task_slots_info, heartbeat.activity_task_slots_info
+    for kind, slots in zip(KINDS, reports, strict=True):
+        # Temporal's SDKs report slots even for a kind of task that the worker never asks for.
+        if kind in member.slots or slots.current_used_slots > 0:
+            total = slots.current_available_slots + slots.current_used_slots
+            is_known = slots.ByteSize() and slots.current_available_slots >= 0
+            member.slots[kind] = total if is_known else None
+
+
+def _heartbeats(namespace_id: int, since: Instant) -> Plan[list[tuple[Instant, bytes]]]:
+    sql = "SELECT seen_at, data FROM workers WHERE namespace_id = $1 AND seen_at > $2"
+    return [(at, data) for at, data in (yield from fetch(sql, namespace_id, since))]
