@@ -37,6 +37,7 @@ from perdure.engine.news import News
 from perdure.engine.retention import Retention
 from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
+from perdure.engine.survey import Survey
 from perdure.engine.tallies import Tallies
 from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
@@ -126,6 +127,8 @@ class Node:
         self.members = Members(
             database, clock, self.ids.nonce(), self.topology, visiting=settings.visiting
         )
+        long_history = settings.suggest_continue_as_new_events
+        self.survey = Survey(database, self.namespaces, clock, self.background, long_history)
         self.stopping = False
         self._outage = False
         self._astray = asyncio.Event()

@@ -10,6 +10,7 @@ NAMESPACE_TABLES = (
     "batches",
     "departures",
     "deployments",
+    "findings",
     "pollers",
     "queue_settings",
     "rate_budgets",

@@ -1,0 +1,76 @@
+"""What other layers add to a backup and a restore, and the record of the last of each.
+
+Every table is in a backup already. A layer registers a `Part` for what it keeps outside the
+database, or for work that must follow a restore. List its module in `server/catalogue.py`.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from perdure.engine import Engine
+from perdure.operator.operations import Desk
+from perdure.operator.reports import Report
+from perdure.store import notes
+from perdure.store.database import Database, Plan
+
+BACKUP, RESTORE, REHEARSAL = "last_backup", "last_restore", "last_rehearsal"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    name: str
+    # Copy files into the part's own empty folder. The database has been copied already, so a file
+    # that it names is there to be taken. Whatever is written gets a checksum.
+    save: Callable[[Database, Path], Awaitable[None]] | None = None
+    # Put them back from that folder, for the restored database.
+    restore: Callable[[Database, Path], Awaitable[None]] | None = None
+    # Check and mend after a restore, and say what was done. A `PerdureError` fails the step.
+    verify: Callable[[Engine], Awaitable[str]] | None = None
+
+
+PARTS: dict[str, Part] = {}
+
+
+def register(part: Part) -> None:
+    PARTS[part.name] = part
+
+
+class BackupRecord(Report, frozen=True):
+    # It holds every commit made before this.
+    taken_at: datetime
+    duration_ms: int
+    size_bytes: int
+
+
+class Step(Report, frozen=True):
+    name: str
+    ok: bool
+    message: str
+
+
+class RestoreRecord(Report, frozen=True):
+    finished_at: datetime
+    duration_ms: int
+    backup_taken_at: datetime
+    steps: list[Step]
+
+
+class RecoveryEvidence(Report, frozen=True):
+    """The last of each that succeeded, or null if none has."""
+
+    last_backup: BackupRecord | None
+    last_restore_rehearsal: RestoreRecord | None
+    last_restore: RestoreRecord | None
+
+
+async def recovery_evidence(desk: Desk) -> RecoveryEvidence:
+    def read() -> Plan[RecoveryEvidence]:
+        return RecoveryEvidence(
+            (yield from notes.load(BACKUP, BackupRecord)),
+            (yield from notes.load(REHEARSAL, RestoreRecord)),
+            (yield from notes.load(RESTORE, RestoreRecord)),
+        )
+
+    return await desk.node.database.read(read())
