@@ -41,6 +41,8 @@ def worker(
     deployment: str | None = None,
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
     grace: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86_400))] = 10,
+    metrics_port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 0,
+    metrics_host: str = "127.0.0.1",
     log_level: logs.Level = "info",
     log_format: logs.Format = "auto",
 ) -> None:
@@ -82,6 +84,10 @@ def worker(
         Whether runs stay on this build. With a deployment, the default is pinned.
     grace
         Seconds for running activities to finish at shutdown. A second signal cuts it short.
+    metrics_port
+        Serve this worker's Prometheus metrics on this port. 0 serves none.
+    metrics_host
+        The address to serve them on. They need no token, and name the namespace and the queue.
     log_level
         The least severe events to log.
     log_format
@@ -115,10 +121,25 @@ def worker(
         options["deployment"] = deployment
     if versioning:
         options["versioning"] = versioning
+    if metrics_port:
+        _serve_metrics(metrics_host, metrics_port)
     target = address or db or "perdure.db"
     connecting = connect(target, namespace=namespace, api_key=api_key, tls=tls)
     uvloop.run(_work(connecting, queue, modules, options))
     _leave_stuck_threads()
+
+
+def _serve_metrics(host: str, port: int) -> None:
+    from prometheus_client import REGISTRY, start_http_server
+
+    from perdure.api.errors import PerdureError
+    from perdure.sdk.meters import WorkerCollector
+
+    REGISTRY.register(WorkerCollector())
+    try:
+        start_http_server(port, host)
+    except OSError as error:
+        raise PerdureError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
 
 
 def _load(name: str) -> ModuleType:

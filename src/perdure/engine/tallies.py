@@ -5,13 +5,13 @@ share, so an idle process writes nothing, and a killed one loses its last second
 """
 
 import asyncio
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
 
 from perdure.api.errors import Unavailable
+from perdure.core.histograms import Histogram
 from perdure.core.marks import DISPATCHED, Mark, Marked
-from perdure.core.time import MILLISECOND, SECOND, Instant
+from perdure.core.time import SECOND, Instant
 from perdure.engine.clock import Clock
 from perdure.store import tallies as store
 from perdure.store.database import Database
@@ -21,8 +21,6 @@ FLUSH_S = 1.0
 # A sample reads every waiting task's index entry, so a very long backlog is sampled less often.
 SAMPLE_S, SAMPLE_S_PER_TASK = 20.0, 0.0001
 TRIM_PERIOD = 60 * SECOND
-# The upper bounds of a histogram of schedule-to-start.
-WAITS = [ms * MILLISECOND for ms in (1, 5, 25, 100, 500, 2500, 10_000, 60_000, 300_000)]
 
 
 class Tallies:
@@ -37,7 +35,7 @@ class Tallies:
         self._trimmed_at: Instant = 0
         self._backlog = 0
         self._totals = defaultdict[int, Counts](Counts)
-        self._waits = defaultdict[tuple[int, Mark], Counter[int]](Counter)
+        self._waits = defaultdict[tuple[int, Mark], Histogram](Histogram)
 
     def note(self, namespace_id: int, at: Instant, marks: list[Marked]) -> None:
         if not self._noted:
@@ -65,10 +63,9 @@ class Tallies:
         self._gather()
         return self._totals[namespace_id]
 
-    def own_waits(self, namespace_id: int, mark: Mark) -> list[int]:
-        """How many of its dispatches fell under each of `WAITS`, and then above them all."""
+    def own_waits(self, namespace_id: int, mark: Mark) -> Histogram:
         self._gather()
-        return [self._waits[namespace_id, mark][place] for place in range(len(WAITS) + 1)]
+        return self._waits[namespace_id, mark]
 
     async def sample_once(self) -> None:
         await asyncio.sleep(max(SAMPLE_S, self._backlog * SAMPLE_S_PER_TASK))
@@ -116,4 +113,6 @@ class Tallies:
                 self._unwritten[second * SECOND, namespace_id, queue, mark].add(tally)
                 self._totals[namespace_id].setdefault(mark, Tally()).add(tally)
                 if mark in DISPATCHED:
-                    self._waits[namespace_id, mark].update([bisect_left(WAITS, s) for s in each])
+                    waits = self._waits[namespace_id, mark]
+                    for span in each:
+                        waits.observe(span)

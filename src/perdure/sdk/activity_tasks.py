@@ -73,6 +73,7 @@ class ActivityTasks:
         self.hurried = False
         self._connection = connection
         self._pollers = pollers
+        pollers.meters.running_activities = self.running
         self._async = {
             name for name, each in activities.items() if inspect.iscoroutinefunction(each.function)
         }
@@ -89,6 +90,8 @@ class ActivityTasks:
 
     def begin(self, task: rpc.PollActivityTaskQueueResponse) -> None:
         """Run `task` in a slot that the caller has taken."""
+        scheduled = task.current_attempt_scheduled_time
+        self._pollers.meters.note_wait("activity", scheduled, task.started_time)
         attempt = Attempt(task)
         self.running[attempt] = asyncio.create_task(self._run(attempt))
         self.heartbeats.watch(attempt)

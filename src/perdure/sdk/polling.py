@@ -14,6 +14,7 @@ from temporalio.api.workflowservice.v1 import (
 
 from perdure.api.errors import DeadlineExceeded
 from perdure.sdk.connection import LONG_POLL_S, Connection
+from perdure.sdk.meters import Meters
 
 Task = TypeVar("Task", PollWorkflowTaskQueueResponse, PollActivityTaskQueueResponse)
 
@@ -33,7 +34,8 @@ async def wait_while(busy: Callable[[], object], patience_s: float) -> None:
 class Pollers:
     """The polling loops of one worker."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, meters: Meters) -> None:
+        self.meters = meters
         self.stopping = False
         self.tasks: list[asyncio.Task[None]] = []
         self._connection = connection
@@ -50,6 +52,9 @@ class Pollers:
     async def next_task(self, request: Message, reply: type[Task]) -> Task | None:
         """Poll until there is a task, or return None because the worker is stopping."""
         poller = asyncio.current_task()
+        polls = self.meters.polls[
+            "workflow" if reply is PollWorkflowTaskQueueResponse else "activity"
+        ]
         pause_s = 0.01
         self._waiting.add(poller)
         try:
@@ -59,13 +64,16 @@ class Pollers:
                         request, reply, timeout_s=LONG_POLL_S
                     )
                 except DeadlineExceeded:
-                    pass
+                    polls["empty"] += 1
                 except Exception as error:
+                    polls["error"] += 1
                     self._complain(error)
                     pause_s = min(4 * pause_s, MAX_PAUSE_S)
                 else:
                     if task.task_token:
+                        polls["task"] += 1
                         return task
+                    polls["empty"] += 1
                 # An engine that is going down answers at once; do not spin on it.
                 if not self.stopping:
                     await asyncio.sleep(pause_s)

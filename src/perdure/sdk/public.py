@@ -62,6 +62,7 @@ from perdure.sdk.errors import (
 from perdure.sdk.handle import Handle
 from perdure.sdk.logs import logger, quiet_in_replay
 from perdure.sdk.messages import Query, Signal, Update
+from perdure.sdk.meters import WorkerCollector
 from perdure.sdk.namespaces import NamespaceDescription
 from perdure.sdk.options import Retry
 from perdure.sdk.queues import QueueDescription, WorkerSummary
@@ -119,6 +120,7 @@ __all__ = [
     "Update",
     "UpdateFailed",
     "Worker",
+    "WorkerCollector",
     "WorkerSummary",
     "Workflow",
     "WorkflowCancelled",

@@ -13,7 +13,7 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import ServiceError
-from perdure.sdk import presence
+from perdure.sdk import meters, presence
 from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
 from perdure.sdk.definitions import Activity, Workflow
@@ -114,7 +114,7 @@ class Worker:
         self._stopped: asyncio.Task[None] | None = None
         self._reporter: asyncio.Task[None] | None = None
         self._watchdog = Watchdog(stall_s if self.workflows else None)
-        self._pollers = Pollers(connection)
+        self._pollers = Pollers(connection, meters.Meters(connection, self.queue))
         self._activity_tasks = ActivityTasks(
             connection, self.activities, self._pollers, self._max_activities
         )
@@ -141,6 +141,7 @@ class Worker:
         if self._pollers.tasks or self._stopped:
             raise DefinitionError("a Worker starts only once: make a new one")
         never_collected.add(self)
+        meters.RUNNING.add(self._pollers.meters)
         self._watchdog.start()
         polls = EMBEDDED_POLLS if self._connection.embedded else REMOTE_POLLS
         sender: dict[str, Any] = {
@@ -202,6 +203,7 @@ class Worker:
             await asyncio.gather(*self._pollers.tasks, return_exceptions=True)
             self._workflow_tasks.evict_all()
             self._watchdog.stop()
+            meters.RUNNING.discard(self._pollers.meters)
             never_collected.discard(self)
 
     async def _announce_shutdown(self) -> None:

@@ -77,6 +77,8 @@ class WorkflowTasks:
         self._queue = queue
         self._max_cached = max_cached
         self._cache: OrderedDict[str, Run] = OrderedDict()
+        self._meters = pollers.meters
+        self._meters.cached_runs = self._cache
         self.in_hand: dict[str, list[Task]] = {}
         """The runs that have a task in progress, each with the tasks that wait behind it."""
         self._plain = Completion(namespace=connection.namespace, identity=connection.identity)
@@ -114,6 +116,12 @@ class WorkflowTasks:
         if run is not None and not _continues(run, task):
             run.loop.evict()
             run = None
+        if run is not None:
+            self._meters.cache_hits += 1
+        elif task.previous_started_event_id:
+            self._meters.cache_misses += 1
+        if task.started_event_id:  # Or else it is a query.
+            self._meters.note_wait("workflow", task.scheduled_time, task.started_time)
         keep = False
         try:
             events = await self._unread_events(run, task)
@@ -141,6 +149,7 @@ class WorkflowTasks:
             return
         self._cache[run_id] = run
         if len(self._cache) > self._max_cached:
+            self._meters.cache_evictions += 1
             self._cache.popitem(last=False)[1].loop.evict()
 
     async def _unread_events(self, run: Run | None, task: Task) -> list[HistoryEvent]:
@@ -205,6 +214,7 @@ class WorkflowTasks:
             reply = await self._connection.call(request, rpc.RespondWorkflowTaskCompletedResponse)
             for activity in reply.activity_tasks[:]:
                 slots -= 1
+                self._meters.eager["activity"] += 1
                 self._activities.begin(activity)
         finally:
             for _ in range(slots):
@@ -214,6 +224,7 @@ class WorkflowTasks:
                 self._activities.heartbeats.beat_now(run.run_id)
                 break
         if reply.HasField("workflow_task") and reply.workflow_task.task_token:
+            self._meters.eager["workflow"] += 1
             self.in_hand[run.run_id].append(reply.workflow_task)
         if reply.reset_history_event_id:
             return run.discard_turn(task.previous_started_event_id)

@@ -10,6 +10,7 @@ for _module in [
     "operator.queues",
     "operator.nodes",
     "operator.series",
+    "server.openapi",
 ]:
     importlib.import_module(f"perdure.{_module}")
 
