@@ -213,6 +213,27 @@ async def test_continue_as_new_carries_unread_signals_along(app):
     assert (first.status, (await run.describe()).status) == ("continued_as_new", "completed")
 
 
+async def test_signals_too_late_for_their_handler_reach_the_next_run_and_later_queries(app):
+    @perdure.workflow
+    async def hasty(seen: list[int], laps: int) -> list[int]:
+        perdure.on_signal(number, lambda value: seen.append(value))
+        perdure.on_query("seen", lambda: seen)
+        if laps:
+            perdure.continue_as_new(hasty, seen, laps - 1)
+        await perdure.wait_for_signal("stop")
+        return seen
+
+    run = await app.start(hasty, [], 3)
+    for value in range(3):
+        await run.signal(number, value)
+    asking = asyncio.create_task(run.query("seen"))
+    await run.describe()  # By now the query is waiting for the first task.
+    await app.work(hasty)
+    assert await asking == [0, 1, 2]
+    await run.signal("stop")
+    assert await run.result() == [0, 1, 2]
+
+
 async def test_an_update_that_ends_its_run_is_answered_and_not_seen_again(app):
     @perdure.workflow
     async def relay(count: int) -> None:

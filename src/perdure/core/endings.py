@@ -295,7 +295,7 @@ def _close(
         )
         letters.post(workflow, outcome)
     updates.end_with_run(workflow, continues=continues)
-    queries.release_waiting(workflow)
     if successor:
         runs.begin(workflow, successor, _run_id_of(successor))
         workflow_tasks.wake(workflow)
+    queries.end_with_run(workflow, run)

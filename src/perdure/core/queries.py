@@ -43,6 +43,7 @@ def ask(
         run.run_id,
         request.query.SerializeToString(),
         workflow.now + patience,
+        follows=not request.execution.run_id,
         name=name,
         due_at=workflow.now + patience,
         queue=run.queue,
@@ -67,6 +68,16 @@ def release_waiting(workflow: Workflow) -> None:
     """No workflow task is coming, so each query becomes a task itself."""
     for query in waiting(workflow):
         _dispatch(workflow, query, workflow.run)
+
+
+def end_with_run(workflow: Workflow, ended: Run) -> None:
+    goes_on = ended.status == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW and workflow.task
+    for query in waiting(workflow):
+        if query.follows and goes_on:
+            query.run_id = workflow.run.run_id
+            workflow.touch(query)
+        else:
+            _dispatch(workflow, query, ended)
 
 
 def answer(workflow: Workflow, name: str, result: WorkflowQueryResult) -> None:

@@ -235,6 +235,8 @@ class Query(Task, tag="query"):
     expires_at: Instant
     normal_queue: str = ""
     pin: str = ""
+    # The caller named no run, so until it is answered the query follows continue-as-new.
+    follows: bool = False
 
 
 class Answer(Pending, tag="answer"):

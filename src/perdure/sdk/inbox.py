@@ -54,7 +54,7 @@ class Inbox:
         if handler is None or self._run.ending is not None:
             self._unread[name].append(arguments)
         else:
-            self._start_handler(self._handle_signal, handler, arguments)
+            self._start_handler(self._handle_signal, name, handler, arguments)
 
     def on_signal(self, name: str, handler: Handler) -> None:
         self._signals[name] = handler
@@ -95,7 +95,15 @@ class Inbox:
             signal = event.workflow_execution_signaled_event_attributes
             self.receive_signal(signal.signal_name, signal.input)
 
-    async def _handle_signal(self, handler: Handler, arguments: Payloads) -> None:
+    @property
+    def owes_signals(self) -> bool:
+        """Whether signals came too late for their handlers, and so are left to the next run."""
+        return any(self._unread.get(name) for name in self._signals)
+
+    async def _handle_signal(self, name: str, handler: Handler, arguments: Payloads) -> None:
+        if self._run.ending is not None:  # It ended between the handler's start and its first turn.
+            self._unread[name].append(arguments)
+            return
         try:
             if handler.declared and not arguments.payloads:  # A `Signal[None]`, sent bare.
                 handler.declared.write_arguments([None], None, arguments := Payloads())

@@ -200,7 +200,8 @@ class WorkflowTasks:
         if run.rejections:
             request.messages.extend(run.rejections)
             run.rejections.clear()
-        if task.queries:
+        # A query must see the signals that came before it, so the next run has to answer it.
+        if task.queries and not run.inbox.owes_signals:
             for query_id, query in task.queries.items():
                 request.query_results[query_id].CopyFrom(run.answer(query))
         return request
