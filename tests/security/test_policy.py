@@ -8,6 +8,7 @@ from perdure.api import enums
 from perdure.core import audit
 from perdure.core.credentials import Role
 from perdure.server import grpc, http, policy
+from perdure.server.console.app import Pages, is_for_console
 from tests.security.conftest import REQUESTS, start
 
 DENIED, UNKNOWN = "PERMISSION_DENIED", "UNAUTHENTICATED"
@@ -16,7 +17,7 @@ DENIED, UNKNOWN = "PERMISSION_DENIED", "UNAUTHENTICATED"
 def routes_of(site):
     return {
         f"{method} {route.path}"
-        for route in http.routes(site.engine).routes
+        for route in (*http.routes(site.engine).routes, *Pages(None).routes)
         for method in route.methods - {"HEAD"}
     }
 
@@ -62,18 +63,22 @@ async def test_every_route_against_every_role(site):
     await site.register("shop")
     tokens = {role: await site.token(role, "default") for role in Role}
     foreign = await site.token(Role.ADMIN, "shop")
+    cookie = {"Cookie": f"perdure_form_{site.address.rpartition(':')[2]}=mine"}
     for action in routes_of(site):
         method, path = action.split()
-        anonymous = await site.http(None, path, method)
+        if method == "POST" and is_for_console(path):  # So that only the policy can refuse it.
+            path += "?form_token=mine"
+        anonymous = await site.http(None, path, method, **cookie)
         if action in policy.PUBLIC:
-            assert anonymous.status_code == 200, action
+            expected = (401,) if action.endswith("/sign-in") else (200, 303)
+            assert anonymous.status_code in expected, action
             continue
         assert (anonymous.status_code, anonymous.headers["WWW-Authenticate"]) == (401, "Bearer")
         for role, token in tokens.items():
-            status = (await site.http(token, path, method)).status_code
-            assert status != 401, (action, role)
+            status = (await site.http(token, path, method, **cookie)).status_code
+            assert status not in (401, 500), (action, role)
             assert (status == 403) == (role < policy.LEAST_ROLE[action]), (action, role)
-        status = (await site.http(foreign, path, method)).status_code
+        status = (await site.http(foreign, path, method, **cookie)).status_code
         assert (status == 403) == (action not in policy.NODE_WIDE), action
 
 

@@ -13,6 +13,7 @@ app = App(
 )
 app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs and CLI.")
 app.command("perdure.cli.worker:worker", name="worker", help="Run a module's workflows.")
+app.command("perdure.cli.console:console", name="console", help="Serve the console alone.")
 app.command("perdure.cli.migrate:migrate", name="migrate", help="Bring the schema up to date.")
 app.command("perdure.cli.namespace:app", name="namespace", help="See the namespaces.")
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")

@@ -97,7 +97,8 @@ async def _serve(db: str, host: str, port: int, exposure: "Exposure", settings: 
         async with listen(engine, host, port, exposure) as address:
             gc.freeze()  # Modules never become garbage, so collections need not walk them.
             gc.set_threshold(20_000)  # The default collects several times in every batch.
-            log.info("listening", extra={"address": address, "database": engine.node.database.name})
+            where = {"address": address, "console": exposure.console_url(address)}
+            log.info("listening", extra=where | {"database": engine.node.database.name})
             if exposure.public_name(host) is not None and not exposure.tls_cert:
                 log.warning("no_tls", extra={"risk": "tokens and payloads arrive unencrypted"})
             await stop.wait()

@@ -5,10 +5,12 @@ import importlib
 from perdure.operator import operations
 
 for _module in [
+    "operator.callers",
     "operator.doctor",
     "operator.namespaces",
     "operator.queues",
     "operator.nodes",
+    "operator.schedules",
     "operator.series",
     "server.openapi",
 ]:

@@ -39,6 +39,13 @@ class Exposure:
     def names(self) -> frozenset[str]:
         return frozenset(map(hosts.name_in, self.allowed_hosts))
 
+    def console_url(self, address: str) -> str:
+        """Where to point a browser, for a server that listens on HOST:PORT."""
+        host, _, port = address.rpartition(":")
+        if host in ("0.0.0.0", "[::]"):
+            host = min(self.names, default="localhost")
+        return f"{'https' if self.tls_cert else 'http'}://{host}:{port}/waterline/"
+
     def public_name(self, host: str) -> str | None:
         """What makes a server on `host` reachable from other machines, if anything does."""
         names = (host.strip("[]"), *sorted(self.names))

@@ -4,16 +4,24 @@ A route finds what was permitted in `request.state`: `namespace`, `credential`, 
 which is false for a stranger on a public route.
 """
 
+from dataclasses import dataclass
+from typing import ParamSpec, TypeVar
+
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.routing import Match
 from starlette.types import Message, Receive, Scope, Send
 
 from perdure.api.errors import ServiceError, Unauthenticated, Unavailable
+from perdure.engine import Engine
 from perdure.engine.namespaces import DEFAULT
+from perdure.operator.operations import LocalOperator, Operation
 from perdure.server import policy
 from perdure.server.endpoints import keep_segments, refusal
 from perdure.server.keyring import Keyring
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 class Guard:
@@ -66,3 +74,20 @@ class Guard:
                 method = scope.get("method", "WEBSOCKET").replace("HEAD", "GET")
                 return f"{method} {getattr(route, 'path', '')}"
         return ""
+
+
+@dataclass(frozen=True, slots=True)
+class GuardedOperator:
+    """For the console, which is held to the policy at each call just as a remote caller is."""
+
+    engine: Engine
+    keyring: Keyring
+    namespace: str
+    secret: str
+
+    async def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        credential = await self.keyring.identify(f"Bearer {self.secret}".encode())
+        if credential:
+            policy.permit(credential, operation.routes[0], self.namespace)
+        operator = LocalOperator(self.engine, self.namespace, credential)
+        return await self.keyring.while_valid(credential, operator(operation, *args, **kwargs))

@@ -51,7 +51,7 @@ class Keyring:
             await self.read_since(now - TRUSTED_S)
         if not self.required:
             return None
-        if not (secret := _bearer(authorization)):
+        if not (secret := bearer(authorization)):
             raise Unauthenticated(MISSING)
         key = digest(secret)
         if key not in self.in_use and secret.startswith(SECRET_PREFIX.encode()):
@@ -64,7 +64,7 @@ class Keyring:
     def recognises(self, authorization: bytes) -> bool:
         """Whether the header holds a token that is sure to be in use, without asking anyone."""
         fresh = self._read_at >= time.monotonic() - TRUSTED_S
-        return fresh and digest(_bearer(authorization)) in self.in_use
+        return fresh and digest(bearer(authorization)) in self.in_use
 
     async def while_valid(self, credential: Credential | None, work: Awaitable[T]) -> T:
         """Await a call, and end it, as if its caller had hung up, if it loses its credentials."""
@@ -122,6 +122,6 @@ class Keyring:
             task.cancel()
 
 
-def _bearer(authorization: bytes) -> bytes:
+def bearer(authorization: bytes) -> bytes:
     scheme, _, secret = authorization.strip().partition(b" ")
     return secret.strip() if scheme.lower() == b"bearer" else b""

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 import h2corn
+from starlette.types import ASGIApp
 
 from perdure.engine import Engine
 from perdure.server.app import Application
@@ -27,11 +28,25 @@ async def listen(
     Leaving the block ends the engine's long polls for good, so close the engine next.
     """
     exposure = exposure or Exposure()
+    app = Application(engine, await open_keyring(engine, host, exposure), exposure.names)
+    async with serving(app, host, port, exposure) as address:
+        try:
+            yield address
+        finally:
+            engine.end_polls()
+
+
+async def open_keyring(engine: Engine, host: str, exposure: Exposure) -> Keyring:
     keyring = Keyring(engine.node.database, engine.node.background)
     await keyring.read_since(time.monotonic())
     if not keyring.in_use:
         exposure.refuse_if_public(host, engine.node.database.name)
     engine.node.background.repeat(keyring.follow_once)
+    return keyring
+
+
+@asynccontextmanager
+async def serving(app: ASGIApp, host: str, port: int, exposure: Exposure) -> AsyncIterator[str]:
     host = host.strip("[]")
     bind = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     config = h2corn.Config(
@@ -49,21 +64,20 @@ async def listen(
         ca_certs=exposure.tls_client_ca,
         cert_reqs="required" if exposure.tls_client_ca else "none",
     )
-    server = h2corn.Server(Application(engine, keyring, exposure.names), config)
-    serving = asyncio.create_task(server.serve())
+    server = h2corn.Server(app, config)
+    running = asyncio.create_task(server.serve())
     try:
         with _without_banner():
             await server.wait_started()
     except (OSError, ValueError) as error:  # The second is for certificates and keys.
-        await asyncio.gather(serving, return_exceptions=True)
+        await asyncio.gather(running, return_exceptions=True)
         why = getattr(error, "strerror", None) or error
         raise CannotListen(f"cannot listen on {bind}: {why}") from None
     try:
         yield server.addresses[0]
     finally:
-        engine.end_polls()
         server.shutdown()
-        await serving
+        await running
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from urllib.parse import quote, unquote
 
+from starlette.responses import RedirectResponse
 from starlette.types import Receive, Scope, Send
-from starlette.websockets import WebSocketClose
 
 from perdure.engine import Engine
 from perdure.sdk.client import Client
@@ -43,13 +43,17 @@ class Console:
         self._serving: tuple[Client, Web] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            await WebSocketClose()(scope, receive, send)
-        elif scope["type"] == "http":
+        if scope["type"] != "lifespan":
             client = self._find_client(scope)
             if not self._serving or self._serving[0] is not client:
                 self._serving = client, self._web_for(client)
-            await self._serving[1](_without_prefix(scope), receive, send)
+            inner = _without_prefix(scope)
+            # At `/ops`, unlike `/ops/`, a relative address would replace the prefix's last part.
+            if inner["path"] == "/" and not scope["path"].endswith("/"):
+                name = quote(scope.get("root_path", "").rpartition("/")[2])
+                await RedirectResponse(f"./{name}/", 303)(scope, receive, send)
+            else:
+                await self._serving[1](inner, receive, send)
 
     def _find_client(self, scope: Scope) -> Client:
         if self._client is None:
@@ -75,7 +79,11 @@ class Console:
         keyring.required = not self._host_authenticates
         engine.node.background.repeat(keyring.follow_once)
         return Web(
-            engine, keyring, self._allowed_hosts, host_authenticates=self._host_authenticates
+            engine,
+            keyring,
+            self._allowed_hosts,
+            host_authenticates=self._host_authenticates,
+            home=client.connection.namespace,
         )
 
 

@@ -8,9 +8,11 @@ from perdure.core import tokens
 from perdure.core.credentials import Credential, Role
 from perdure.engine.namespaces import DEFAULT, Namespaces
 from perdure.server.catalogue import OPERATIONS
+from perdure.server.console import pages
 
 # These need no credentials, so they tell a stranger only whether the node is up.
 PUBLIC = frozenset({"/grpc.health.v1.Health/Check", "GET /api/health", "GET /api/ready"})
+PUBLIC |= pages.PUBLIC
 
 # These concern no one namespace. ListNamespaces shows each caller its own.
 NODE_WIDE = frozenset(
@@ -109,6 +111,7 @@ _GRANTS = {
 }
 LEAST_ROLE = {action: role for role, actions in _GRANTS.items() for action in actions}
 LEAST_ROLE |= {route: each.needs for each in OPERATIONS for route in each.routes}
+LEAST_ROLE |= pages.ROLES
 
 
 def permit(credential: Credential, action: str, namespace: str) -> None:

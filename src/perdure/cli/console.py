@@ -1,0 +1,80 @@
+"""`perdure console`."""
+
+import logging
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter, validators
+
+from perdure.cli import logs
+from perdure.cli.targets import DEFAULT_DB, HERE, Target
+
+if TYPE_CHECKING:
+    from perdure.server import Exposure
+
+log = logging.getLogger("perdure.console")
+
+
+def console(
+    *,
+    target: Target = HERE,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8233,
+    allowed_host: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    tls_cert: Path | None = None,
+    tls_key: Path | None = None,
+) -> None:
+    """Serve the console alone, for a server's namespace or an embedded application's database.
+
+    Parameters
+    ----------
+    host
+        The address to listen on. Beyond loopback, users must sign in with a token.
+    port
+        The port to listen on; 0 picks a free one.
+    allowed_host
+        Answer under this public name and no other. May be repeated.
+    tls_cert
+        A PEM file with the console's certificate chain. The port then speaks only TLS.
+    tls_key
+        A PEM file with that certificate's private key.
+    """
+    import uvloop
+
+    from perdure.server import Exposure
+
+    logs.configure("info", "json" if target.json else "auto")
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    uvloop.run(_serve(target, host, port, Exposure(allowed_host, tls_cert, tls_key)))
+
+
+async def _serve(target: Target, host: str, port: int, exposure: "Exposure") -> None:
+    import asyncio
+    from contextlib import AsyncExitStack
+
+    from perdure.api.errors import InvalidArgument
+    from perdure.engine import Engine, Settings
+    from perdure.server.console.apart import listen_apart
+    from perdure.server.listener import open_keyring, serving
+    from perdure.server.web import Web
+
+    if target.db and target.address:
+        raise InvalidArgument("give --db or --address, not both (check PERDURE_* variables too)")
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with AsyncExitStack() as stack:
+        if target.address:
+            server = await stack.enter_async_context(target.http_client())
+            listening = listen_apart(server, target.namespace, target.api_key, host, port, exposure)
+        else:
+            engine = await Engine.open(target.db or DEFAULT_DB, Settings(visiting=True))
+            stack.push_async_callback(engine.close)
+            await engine.node.namespaces.named(target.namespace)
+            keyring = await open_keyring(engine, host, exposure)
+            web = Web(engine, keyring, exposure.names, home=target.namespace)
+            listening = serving(web, host, port, exposure)
+        address = await stack.enter_async_context(listening)
+        log.info("listening", extra={"address": address, "console": exposure.console_url(address)})
+        await stop.wait()

@@ -1,0 +1,91 @@
+"""Figures, spans and states as people read them. These are the templates' filters."""
+
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+NOTHING = "\N{EN DASH}"
+SHOWN_CHARACTERS = 20_000
+
+_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+_TONES = {
+    "good": "ok active completed accepting fired accepted",
+    "busy": "running started",
+    "warn": "warning paused throttled saturated draining retrying stale half_open",
+    "bad": "error failed timed_out stuck open unavailable",
+}
+_TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if value >= 100 or value == int(value) else f"{value:,.3g}"
+
+
+def span(length: float | timedelta | None, units: int = 2) -> str:
+    """Milliseconds or a timedelta, as in "340 ms", "2.4 s" or "3 h 5 min"."""
+    if length is None:
+        return NOTHING
+    seconds = max(0, length.total_seconds() if isinstance(length, timedelta) else length / 1000)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 9.95 and units > 1:
+        return f"{round(seconds, 1):g} s"
+    parts: list[tuple[int, str]] = []
+    rest = round(seconds)
+    for name, size in _UNITS:
+        whole, rest = divmod(rest, size)
+        if whole or parts:
+            parts.append((whole, name))
+    return " ".join(f"{whole:,} {name}" for whole, name in parts[:units] if whole)
+
+
+def relative(moment: datetime, now: datetime) -> str:
+    if abs(moment - now) < timedelta(seconds=1):
+        return "now"
+    return f"{span(now - moment, 1)} ago" if moment < now else f"in {span(moment - now, 1)}"
+
+
+def stamp(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def words(name: str) -> str:
+    """`timed_out` as "Timed out"."""
+    return sentence(name.replace("_", " "))
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def tone(state: str) -> str:
+    return _TONE_OF.get(state, "quiet")
+
+
+def pretty(value: object) -> str:
+    text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
+    if (left := len(text) - SHOWN_CHARACTERS) > 0:
+        return f"{text[:SHOWN_CHARACTERS]}\n\N{HORIZONTAL ELLIPSIS} and {left:,} more characters"
+    return text
+
+
+_ALL: list[Callable[..., str]] = [
+    figure,
+    span,
+    relative,
+    stamp,
+    words,
+    sentence,
+    plural,
+    tone,
+    pretty,
+]
+FILTERS = {each.__name__: each for each in _ALL}
