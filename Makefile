@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH"
 # Named for all that .venv is made from, so new pins or a moved checkout make it anew.
 VENV := .venv/made-from-$(firstword $(shell { pwd; cat pyproject.toml requirements-dev.txt; } | cksum))
 
-.PHONY: help demo test lint format bench clean compiled programs
+.PHONY: help demo test lint format bench simulate clean compiled programs
 
 help:
 	@echo 'make demo    watch a workflow outlive its worker and its server'
@@ -21,6 +21,7 @@ help:
 	@echo 'make lint    check style, types and the direction of imports'
 	@echo 'make format  fix what ruff can fix'
 	@echo 'make bench   measure Perdure beside its peers; ARGS=--help lists the options'
+	@echo 'make simulate  run thousands of seeded stories of faults; ARGS=--help lists the options'
 	@echo 'make clean   remove what these targets put in this directory'
 
 demo: compiled
@@ -41,6 +42,9 @@ format: .venv/with-tools
 
 bench: .venv/with-peers .tools/bin/restate-server compiled programs
 	@$(RUN) python -m bench $(ARGS)
+
+simulate: compiled
+	@$(RUN) python -m drills.simulation $(ARGS)
 
 clean:
 	rm -rf .venv .tools .hypothesis .*_cache tests/typescript/node_modules

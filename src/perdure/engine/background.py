@@ -16,11 +16,14 @@ RETRY_S = 0.5
 class Background:
     def __init__(self) -> None:
         self._tasks: dict[asyncio.Task[None], None] = {}
+        self._stopped = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work, context=contextvars.Context())
         self._tasks[task] = None
         task.add_done_callback(self._finished)
+        if self._stopped:  # A call that ends late has left something to tidy.
+            task.cancel()
         return task
 
     def repeat(self, once: Callable[[], Awaitable[None]]) -> None:
@@ -28,6 +31,7 @@ class Background:
         self.spawn(_forever(once))
 
     async def stop(self) -> None:
+        self._stopped = True
         while self._tasks:
             for task in self._tasks:
                 task.cancel()

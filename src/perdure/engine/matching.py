@@ -73,7 +73,7 @@ class Line:
     version: str
     limits: Limits = NO_LIMITS
     backlog: Backlog = field(default_factory=Backlog)
-    pollers: set[Poller] = field(default_factory=set)
+    pollers: dict[Poller, None] = field(default_factory=dict)
     # The pollers that have not been given a task to lease.
     waiting: OrderedDict[Poller, None] = field(default_factory=OrderedDict)
     polled_at: float = 0.0
@@ -99,7 +99,7 @@ class Matching:
         self._lines: dict[tuple[Queue, str], Line] = {}
         self._limited: dict[tuple[int, str], list[Line]] = {}
         self._stopped_workers: dict[tuple[int, str], float] = {}
-        self._to_refill: set[Line] = set()
+        self._to_refill: dict[Line, None] = {}
         self._refills_due = asyncio.Event()
         self._closed = False
         catalog.on_change.append(self._follow_catalog)
@@ -112,7 +112,7 @@ class Matching:
         line = self._line(poller.queue, poller.holder.version)
         if line.backlog and line.backlog.is_partial:
             self._look_again(line)
-        line.pollers.add(poller)
+        line.pollers[poller] = None
         line.deserted = False
         timer = self._loop.call_later(patience_s, self._end, line, poller)
         try:
@@ -134,7 +134,7 @@ class Matching:
             raise
         finally:
             timer.cancel()
-            line.pollers.remove(poller)
+            del line.pollers[poller]
             line.polled_at = self._loop.time()
 
     def offer(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
@@ -215,7 +215,7 @@ class Matching:
     async def refill_once(self) -> None:
         await self._refills_due.wait()
         self._refills_due.clear()
-        lines, self._to_refill = list(self._to_refill), set()
+        lines, self._to_refill = list(self._to_refill), {}
         asks = [(self._share(line), line.backlog.begin_refill()) for line in lines]
         try:
             heads, revision = await self._database.read(_refill_plan(asks))
@@ -306,7 +306,7 @@ class Matching:
         line.look_planned = False
         if not line.refilling:
             line.refilling = True
-            self._to_refill.add(line)
+            self._to_refill[line] = None
             self._refills_due.set()
 
     def _follow_catalog(self) -> None:

@@ -160,7 +160,7 @@ class ActivityTasks:
             return error
         finally:
             attempt.runner = None
-            self.heartbeats.attempts.discard(attempt)
+            self.heartbeats.attempts.pop(attempt, None)
             self.slots.release()
         return None
 

@@ -22,13 +22,13 @@ MAX_INTERVAL_S = 2.0
 
 class Heartbeats:
     def __init__(self, connection: Connection) -> None:
-        self.attempts: set[Attempt] = set()
+        self.attempts: dict[Attempt, None] = {}
         self._connection = connection
         self._timer: asyncio.TimerHandle | None = None
-        self._sending: set[asyncio.Task[None]] = set()
+        self._sending: dict[asyncio.Task[None], None] = {}
 
     def watch(self, attempt: Attempt) -> None:
-        self.attempts.add(attempt)
+        self.attempts[attempt] = None
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
 
@@ -62,8 +62,8 @@ class Heartbeats:
         if not attempt.beating:  # One at a time, so that older progress cannot overtake newer.
             attempt.beating = True
             task = asyncio.create_task(self._send(attempt))
-            self._sending.add(task)
-            task.add_done_callback(self._sending.discard)
+            self._sending[task] = None
+            task.add_done_callback(self._sending.pop)
 
     async def _send(self, attempt: Attempt) -> None:
         request = RecordActivityTaskHeartbeatRequest(

@@ -39,7 +39,7 @@ class Pollers:
         self.stopping = False
         self.tasks: list[asyncio.Task[None]] = []
         self._connection = connection
-        self._waiting: set[asyncio.Task[Any] | None] = set()
+        self._waiting: dict[asyncio.Task[Any] | None, None] = {}
         self._complain_at = 0.0
 
     @property
@@ -56,7 +56,7 @@ class Pollers:
             "workflow" if reply is PollWorkflowTaskQueueResponse else "activity"
         ]
         pause_s = 0.01
-        self._waiting.add(poller)
+        self._waiting[poller] = None
         try:
             while not self.stopping:
                 try:
@@ -79,7 +79,7 @@ class Pollers:
                     await asyncio.sleep(pause_s)
             return None
         finally:
-            self._waiting.discard(poller)
+            del self._waiting[poller]
 
     async def end_polls(self, patience_s: float) -> None:
         """Wait for the engine to answer open polls, as a cancelled poll may drop a task."""

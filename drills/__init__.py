@@ -1,0 +1,1 @@
+"""Evidence for the docs' promises: faults under load, and one checker that judges them all."""
