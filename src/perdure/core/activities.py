@@ -14,7 +14,7 @@ from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.api.service import HANDED_BACK
-from perdure.core import fields, limits, retries, tokens, workflow_tasks
+from perdure.core import fields, limits, mishaps, retries, tokens, workflow_tasks
 from perdure.core.marks import Mark
 from perdure.core.records import Activity
 from perdure.core.time import Instant, put, tightest
@@ -284,6 +284,8 @@ def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetrySta
         # Its worker was asked to stop, so this failure must not be the one that ends it.
         state, delay = enums.RETRY_STATE_IN_PROGRESS, 0
     if state == enums.RETRY_STATE_IN_PROGRESS:
+        note = activity.worker, mishaps.kind_of(failure), failure.message
+        activity.mishaps = mishaps.add(activity.mishaps, activity.attempt, workflow.now, *note)
         activity.attempt += 1
         activity.attempt_scheduled_at = workflow.now + delay
         activity.failure = failure.SerializeToString()
@@ -324,6 +326,7 @@ def _end(
         started.attempt = activity.attempt
         if activity.failure:
             started.last_failure.MergeFromString(activity.failure)
+            mishaps.attach(activity.mishaps, event)
         started_id = event.event_id
     return workflow.arrive(event_type), started_id
 

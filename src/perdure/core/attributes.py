@@ -77,6 +77,7 @@ PREDEFINED: Types = {
 }
 # Held in the same way, but only the engine may set them.
 MANAGED: Types = {
+    "PerdureArchivedAt": Type.Datetime,
     "TemporalUsedWorkerDeploymentVersions": Type.KeywordList,
     "TemporalWorkerDeployment": Type.Keyword,
     "TemporalWorkerDeploymentVersion": Type.Keyword,

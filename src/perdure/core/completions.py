@@ -16,6 +16,7 @@ from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import (
     activity_commands,
     children,
+    contracts,
     endings,
     externals,
     fields,
@@ -131,7 +132,8 @@ def complete(
     workflow.touch_run()
     completion.buffered = workflow.take_buffer()
     workflow.remove(task)
-    if workflow.all(Query):
+    if request.query_results:
+        contracts.take_declaration(workflow, request)
         for name, result in request.query_results.items():
             if name in workflow.all(Query):
                 queries.answer(workflow, name, result)

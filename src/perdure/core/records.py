@@ -58,6 +58,8 @@ class Details(Value, frozen=True):
     user_metadata: bytes = b""
     # How the run began, kept only if a retry or cron may have to begin it again.
     start: bytes = b""
+    # See `contracts.py`.
+    contract: bytes = b""
 
 
 NO_DETAILS = Details()
@@ -98,6 +100,16 @@ class Rank(Value, frozen=True):
 PLAIN = Rank()
 
 
+class Mishap(Value, frozen=True):
+    """See `mishaps.py`."""
+
+    attempt: int
+    at: Instant
+    worker: str
+    kind: str
+    message: str
+
+
 class Run(Record):
     run_id: str
     first_run_id: str
@@ -132,6 +144,8 @@ class Run(Record):
     closing: bool = False
     # Workflow tasks that failed or timed out since one last completed.
     task_failures: int = 0
+    task_mishaps: tuple[Mishap, ...] = ()
+    has_contract: bool = False
     # The run that a reset made from this one, and when the run that this one copies began.
     reset_run_id: str = ""
     first_started_at: Instant = 0
@@ -218,6 +232,7 @@ class Activity(Task, tag="activity"):
     heartbeat: bytes = b""
     failed_at: Instant = 0
     failure: bytes = b""
+    mishaps: tuple[Mishap, ...] = ()
     cancel_requested_id: int = 0
     # Who paused it and why. While this is set, no attempt begins.
     pause: bytes = b""

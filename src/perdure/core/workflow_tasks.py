@@ -14,7 +14,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 
 from perdure.api import enums
 from perdure.api.errors import NotFound
-from perdure.core import limits, properties, versioning
+from perdure.core import limits, mishaps, properties, versioning
 from perdure.core.marks import Mark
 from perdure.core.ranks import rank_of
 from perdure.core.records import Child, FirstTaskDelay, Run, WorkflowTask
@@ -147,6 +147,8 @@ def fail(
         name = WorkflowTaskFailedCause.Name(cause).title().replace("_", "") if known else str(cause)
         workflow.changes.marks.append((Mark.WORKFLOW_TASK_FAILED, workflow.run.queue, 0))
         _count_failure(workflow, "WorkflowTaskFailed", name)
+        kind = name.removeprefix("WorkflowTaskFailedCause")
+        _note_mishap(workflow, identity, kind, failure.message if failure else "")
     _retry(workflow, task, abort(workflow, task, cause, failure, identity), back_off=True)
 
 
@@ -177,6 +179,7 @@ def expire(workflow: Workflow, task: WorkflowTask) -> None:
             _record_timeout(workflow, task)
         workflow.changes.marks.append((Mark.LEASE_EXPIRED, run.queue, 0))
         _count_failure(workflow, "WorkflowTaskTimedOut", "WorkflowTaskTimedOutCauseStartToClose")
+        _note_mishap(workflow, "", mishaps.NO_ANSWER, "the workflow task timed out")
         _retry(workflow, task, _end(workflow, task), back_off=False)
     elif not task.sticky:  # Its backoff is over.
         task.due_at = 0
@@ -204,13 +207,19 @@ def unstick(workflow: Workflow) -> None:
 def forget_failures(workflow: Workflow) -> None:
     if workflow.run.task_failures >= FAILURES_TO_REPORT:
         properties.set_keywords(workflow, PROBLEMS, [])
-    workflow.run.task_failures = 0
+    workflow.run.task_failures, workflow.run.task_mishaps = 0, ()
 
 
 def _count_failure(workflow: Workflow, category: str, cause: str) -> None:
     workflow.run.task_failures += 1
     if workflow.run.task_failures >= FAILURES_TO_REPORT:
         properties.set_keywords(workflow, PROBLEMS, [f"category={category}", f"cause={cause}"])
+
+
+def _note_mishap(workflow: Workflow, worker: str, kind: str, message: str) -> None:
+    run = workflow.run
+    note = run.task_failures, workflow.now, worker, kind, message
+    run.task_mishaps = mishaps.add(run.task_mishaps, *note)
 
 
 def _leaves_a_trace(workflow: Workflow, task: WorkflowTask) -> bool:

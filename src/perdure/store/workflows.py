@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import msgspec
 from temporalio.api.history.v1 import History
 
+from perdure.core.mishaps import troubled_since
 from perdure.core.records import NO_DETAILS, Details, Item, Receipt, Run
 from perdure.core.time import Instant, tightest
 from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
@@ -21,7 +22,8 @@ KEY = "namespace_id bigint, workflow_id text"
 ABSENT = 0
 # Every table that has rows of a run.
 RUN_TABLES = ("runs", "run_details", "events", "receipts")
-_PLACE_NAMES = [column.split()[0] for column in PLACE.split(",")]
+_PLACE = f"{PLACE}, troubled_at bigint"
+_PLACE_NAMES = [column.split()[0] for column in _PLACE.split(",")]
 _SAVE_ITEMS = (
     f"INSERT INTO pending (namespace_id, workflow_id, id, due_at, {', '.join(_PLACE_NAMES)}, data)"
     " SELECT * FROM given WHERE true ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET "
@@ -105,7 +107,7 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
         data = _encode(item)
         sizes.put(item_id, len(data))
         earliest_due = tightest(earliest_due, item.due_at)
-        place = place_of(workflow, item)
+        place = *place_of(workflow, item), troubled_since(item, workflow.current)
         items.append((namespace_id, workflow_id, item_id, item.due_at or None, *place, data))
     if not (
         changes.runs or items or removed or changes.details or changes.receipts or changes.deleted
@@ -179,7 +181,7 @@ def _row_writes(writes: list[Write]) -> Iterator[Plan[object]]:
     )
     yield change(
         _SAVE_ITEMS,
-        columns=f"{KEY}, id bigint, due_at bigint, {PLACE}, data bytea",
+        columns=f"{KEY}, id bigint, due_at bigint, {_PLACE}, data bytea",
         given=[row for write in writes for row in write.items],
     )
     yield change(

@@ -1,0 +1,166 @@
+"""Lists of runs."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from perdure.api.errors import InvalidArgument
+from perdure.core import attributes, literals
+from perdure.core.archive import ARCHIVED_AT
+from perdure.core.conditions import (
+    Attribute,
+    Condition,
+    Filter,
+    Not,
+    OneOf,
+    Order,
+    Within,
+    all_of,
+    names_in,
+)
+from perdure.core.limits import PAGE_RUNS
+from perdure.core.topology import Role
+from perdure.engine import search
+from perdure.operator.operations import Desk, operation
+from perdure.operator.reports import Report
+from perdure.operator.runs import stuck
+from perdure.operator.runs.lookup import find_run, token_bytes, token_text
+from perdure.operator.runs.summaries import STATUSES, RunSummary, Status, summarise
+
+# "active" is every run that is not archived. "failed" includes those that timed out.
+View = Literal["active", "running", "failed", "stuck", "archived", "all"]
+# A leading minus means descending.
+Sort = Literal[
+    "started_at",
+    "-started_at",
+    "closed_at",
+    "-closed_at",
+    "duration",
+    "-duration",
+    "workflow_id",
+    "-workflow_id",
+    "workflow_type",
+    "-workflow_type",
+]
+PageSize = Annotated[int, Meta(ge=1, le=PAGE_RUNS)]
+
+_SORTED_BY = {
+    "started_at": "StartTime",
+    "closed_at": "CloseTime",
+    "duration": "ExecutionDuration",
+    "workflow_id": "WorkflowId",
+    "workflow_type": "WorkflowType",
+}
+_IN_FILTERS = {STATUSES.get(number): name for name, number in attributes.STATUSES.items()}
+
+
+class RunList(Report, frozen=True):
+    workflows: list[RunSummary]
+    next_page_token: str | None
+
+
+class RunChain(Report, frozen=True):
+    workflow_id: str
+    run_count: int
+    runs: list[RunSummary]
+    next_page_token: str | None
+
+
+@operation(
+    "GET /api/workflows", "GET /waterline/api/instances", served_by=(Role.HISTORY_PROJECTION,)
+)
+async def list_runs(
+    desk: Desk,
+    view: View = "active",
+    query: str = "",
+    status: Status | None = None,
+    workflow_type: str = "",
+    task_queue: str = "",
+    id_prefix: str = "",
+    parent_run_id: str = "",
+    sort: Sort | None = None,
+    page_size: PageSize = 50,
+    next_page_token: str | None = None,
+) -> RunList:
+    """List runs, newest first. Stuck runs come longest stuck first, each with its reason."""
+    asked = await search.parse(desk.node.database, desk.namespace, query, "ORDER BY")
+    if sort and asked.order_by:
+        raise InvalidArgument("give sort or an ORDER BY in the query, not both")
+    equal = {"WorkflowType": workflow_type, "TaskQueue": task_queue, "ParentRunId": parent_run_id}
+    parts = [asked.condition, *(_is(name, value) for name, value in equal.items() if value)]
+    if status:
+        parts.append(_is("ExecutionStatus", _IN_FILTERS[status]))
+    if id_prefix:
+        parts.append(Within(_system("WorkflowId"), id_prefix, id_prefix + "\U0010ffff"))
+    order = (Order(_system(_SORTED_BY[sort.lstrip("-")]), sort[0] == "-"),) if sort else ()
+    wanted = Filter(all_of(*parts, *_in_view(view, asked.condition)), order or asked.order_by)
+    token = token_bytes(next_page_token)
+    if view == "stuck":
+        shown, token = await stuck.page(desk, wanted, page_size, token)
+    else:
+        shown, token = await _page(desk, wanted, page_size, token)
+    return RunList(shown, token_text(token))
+
+
+@operation(
+    "GET /api/workflows/{workflow_id}/runs",
+    "GET /waterline/api/instances/{workflow_id}/runs",
+    served_by=(Role.HISTORY_PROJECTION,),
+)
+async def list_workflow_runs(
+    desk: Desk,
+    workflow_id: str,
+    order: Literal["asc", "desc"] = "asc",
+    page_size: PageSize = PAGE_RUNS,
+    next_page_token: str | None = None,
+) -> RunChain:
+    """List the runs that one workflow ID has had, archived or not."""
+    database, namespace = desk.node.database, desk.namespace
+    current = await find_run(desk, workflow_id, "")
+    its_own, started_at = _is("WorkflowId", workflow_id), _system("StartTime")
+    wanted = Filter(its_own, (Order(started_at, order == "desc"),))
+    found, token = await search.page(
+        database, namespace, wanted, page_size, token_bytes(next_page_token)
+    )
+    found.sort(key=lambda each: each.run.started_at)
+    oldest_at = literals.to_microsecond(found[0].run.started_at) if found else 0
+    before = Filter(all_of(its_own, Within(started_at, high=oldest_at)))
+    first_number, now = await search.count(database, namespace, before) + 1, desk.node.clock.now()
+    runs = [
+        replace(
+            summarise(namespace.name, workflow_id, run, now),
+            run_number=number,
+            is_current_run=run.run_id == current.run_id,
+        )
+        for number, (_, run) in enumerate(found, first_number)
+    ]
+    count = await search.count(database, namespace, wanted)
+    return RunChain(workflow_id, count, runs if order == "asc" else runs[::-1], token_text(token))
+
+
+async def _page(
+    desk: Desk, wanted: Filter, size: int, token: bytes
+) -> tuple[list[RunSummary], bytes]:
+    found, token = await search.page(desk.node.database, desk.namespace, wanted, size, token)
+    now = desk.node.clock.now()
+    return [summarise(desk.namespace.name, *each, now) for each in found], token
+
+
+def _in_view(view: View, asked: Condition) -> list[Condition]:
+    if view in ("running", "stuck"):
+        return [_is("ExecutionStatus", "Running")]
+    if view == "archived":
+        return [Within(ARCHIVED_AT)]
+    parts = [_is("ExecutionStatus", "Failed", "TimedOut")] if view == "failed" else []
+    if view != "all" and ARCHIVED_AT.name not in names_in(asked):
+        parts.append(Not(Within(ARCHIVED_AT)))
+    return parts
+
+
+def _system(name: str) -> Attribute:
+    return Attribute(name, attributes.SYSTEM[name])
+
+
+def _is(name: str, *values: str) -> Condition:
+    return OneOf(_system(name), values)

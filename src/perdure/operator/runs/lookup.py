@@ -1,0 +1,100 @@
+"""Finding one run and its events, and the routes under which it is found."""
+
+import base64
+import copy
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from temporalio.api.history.v1 import History, HistoryEvent
+
+from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
+from perdure.core import fields, literals
+from perdure.core.history import Span
+from perdure.core.records import Item, Run
+from perdure.core.time import Instant
+from perdure.core.workflow import Workflow
+from perdure.engine import histories
+from perdure.operator.operations import Desk
+
+T = TypeVar("T")
+ItemT = TypeVar("ItemT", bound=Item)
+
+
+class NoSuchRun(NotFound):
+    reason = "instance_not_found"
+
+
+class RunHasClosed(FailedPrecondition):
+    reason = "run_not_active"
+
+
+class Snapshot(NamedTuple):
+    """A run and what it waits for, as of one commit."""
+
+    workflow_id: str
+    run: Run
+    items: list[Item]
+    is_current: bool
+    now: Instant
+
+    def all(self, kind: type[ItemT]) -> list[ItemT]:
+        return [item for item in self.items if isinstance(item, kind)]
+
+
+def routes(method: str, tail: str = "", in_console: str | None = None) -> list[str]:
+    """For the workflow's current run and for a named one, in both APIs."""
+    tails = {"/api/workflows": tail, "/waterline/api/instances": in_console or tail}
+    return [
+        f"{method} {root}/{{workflow_id}}{run}{tail}"
+        for root, tail in tails.items()
+        for run in ("", "/runs/{run_id}")
+    ]
+
+
+async def on_run(
+    desk: Desk, workflow_id: str, run_id: str, rule: Callable[[Workflow, Run], T]
+) -> T:
+    """Apply a rule to the named run, or to the workflow's current one."""
+    fields.check_id("workflow_id", workflow_id)
+    fields.check_run_id(run_id)
+
+    def apply(workflow: Workflow) -> T:
+        if not (workflow.has_run(run_id.lower()) if run_id else workflow.current):
+            which = f"run {run_id} of workflow" if run_id else "workflow"
+            raise NoSuchRun(
+                f"there is no {which} {workflow_id!r} in namespace {desk.namespace.name!r}"
+            )
+        return rule(workflow, workflow.find_run(run_id.lower()))
+
+    return await desk.node.writer.run(desk.namespace, workflow_id, apply)
+
+
+async def find_run(desk: Desk, workflow_id: str, run_id: str) -> Run:
+    return await on_run(desk, workflow_id, run_id, lambda _, run: copy.copy(run))
+
+
+async def take_snapshot(desk: Desk, workflow_id: str, run_id: str) -> Snapshot:
+    def take(workflow: Workflow, run: Run) -> Snapshot:
+        items = [] if run.closed_at else [copy.copy(item) for item in workflow.items.values()]
+        return Snapshot(workflow.id, copy.copy(run), items, run is workflow.current, workflow.now)
+
+    return await on_run(desk, workflow_id, run_id, take)
+
+
+async def read_events(desk: Desk, run: Run, first_id: int, last_id: int) -> list[HistoryEvent]:
+    page, span = History(), Span(run.run_id, first_id, last_id, last_id - first_id + 1)
+    await histories.read_page(desk.node.database, span, page)
+    return list(page.events)
+
+
+def token_text(token: bytes) -> str | None:
+    return base64.urlsafe_b64encode(token).decode().rstrip("=") or None
+
+
+def token_bytes(text: str | None) -> bytes:
+    try:
+        return base64.b64decode(f"{text}==", "-_") if text else b""
+    except ValueError:
+        raise InvalidArgument(
+            f"next_page_token {literals.excerpt(text or '')!r} is malformed"
+        ) from None

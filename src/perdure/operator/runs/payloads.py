@@ -1,0 +1,100 @@
+"""The protocol's payloads and messages as plain JSON, and JSON as payloads."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
+from temporalio.api.common.v1 import Payload, Payloads
+
+from perdure.api.errors import InvalidArgument, Unimplemented
+from perdure.core.time import SECOND, nanos
+
+JSON_ENCODINGS = (b"json/plain", b"json/protobuf")
+# How the `durable-workflow` package's Client says "no arguments".
+_EMPTY_AVRO_LIST = "wwHioz3/VYAiNwwA"
+
+# One value for each argument. An object is taken only to be refused by name if it is Avro.
+Arguments = list[Any] | dict[str, Any] | None
+
+
+def value_of(payload: Payload) -> Any:
+    """What is not JSON, such as bytes or a codec's ciphertext, is shown with its encoding."""
+    encoding = payload.metadata.get("encoding", b"")
+    if encoding == b"binary/null":
+        return None
+    if encoding in JSON_ENCODINGS:
+        try:
+            return msgspec.json.decode(payload.data)
+        except (ValueError, RecursionError):
+            pass
+    return {"encoding": encoding.decode(errors="replace"), "base64": _text(payload.data)}
+
+
+def values_of(payloads: Payloads) -> list[Any]:
+    return [value_of(payload) for payload in payloads.payloads]
+
+
+def result_of(payloads: Payloads) -> Any:
+    return value_of(payloads.payloads[0]) if payloads.payloads else None
+
+
+def by_name(payloads: Mapping[str, Payload]) -> dict[str, Any]:
+    return {name: value_of(payloads[name]) for name in sorted(payloads)}
+
+
+def payload_of(value: object) -> Payload:
+    if value is None:
+        return Payload(metadata={"encoding": b"binary/null"})
+    return Payload(metadata={"encoding": b"json/plain"}, data=msgspec.json.encode(value))
+
+
+def payloads_of(arguments: Arguments) -> Payloads:
+    if isinstance(arguments, dict):
+        if arguments.get("codec") != "avro":
+            raise InvalidArgument("input is a list of arguments: put a single object in [ ]")
+        if arguments.get("blob") != _EMPTY_AVRO_LIST:
+            raise Unimplemented("Perdure does not read Avro payloads: send input as a JSON list")
+        arguments = None
+    return Payloads(payloads=map(payload_of, arguments or ()))
+
+
+def fields_of(message: Message) -> dict[str, Any]:
+    """The fields that are set, with payloads decoded and durations in seconds."""
+    shown: dict[str, Any] = {}
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            held = field.message_type.fields_by_name["value"]
+            shown[field.name] = {key: _plain(held, value[key]) for key in sorted(value)}
+        elif field.is_repeated:
+            shown[field.name] = [_plain(field, each) for each in value]
+        else:
+            shown[field.name] = _plain(field, value)
+    return shown
+
+
+def _plain(field: FieldDescriptor, value: Any) -> Any:
+    match value:
+        case Payload():
+            return value_of(value)
+        case Payloads():
+            return values_of(value)
+        case Timestamp():
+            return value.ToJsonString()
+        case Duration():
+            return nanos(value) / SECOND
+        case Message():
+            return fields_of(value)
+        case bytes():
+            return _text(value)
+    if field.enum_type and value in field.enum_type.values_by_number:
+        return field.enum_type.values_by_number[value].name
+    return value
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
