@@ -5,6 +5,7 @@ import importlib
 from perdure.operator import operations
 
 for _module in [
+    "feeds.operations",
     "operator.callers",
     "operator.doctor",
     "operator.namespaces",

@@ -1,0 +1,262 @@
+"""The one writer of a feed: it asks the source, appends the answer, and derives the rest.
+
+A failure is never recorded as a result. Whatever goes wrong between asking and committing, the
+checkpoint stays where it was, and the same question is asked again.
+"""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from random import uniform
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from msgspec.structs import replace
+
+from perdure.api.errors import FailedPrecondition, Unavailable
+from perdure.core.time import SECOND, Instant
+from perdure.feeds import budgets, generations, leases, projectors, reactions, replica, review
+from perdure.feeds.events import Batch, Corrupt, Cursor, Source, SourceError, Stopped
+from perdure.feeds.generations import Stage
+from perdure.feeds.home import Fault, FeedState, Home, nanos
+from perdure.feeds.tenure import Tenure
+from perdure.store.database import Plan
+
+if TYPE_CHECKING:
+    from perdure.feeds.feed import Feed
+    from perdure.sdk.client import Client
+
+log = logging.getLogger("perdure.feeds")
+
+FIRST_BACKOFF = SECOND
+# Replies in a row that bring nothing new, yet do not say that there is no more.
+MOST_REPEATS = 3
+LOOK_S = 1.0
+RELEASE_S = 2.0
+
+
+class Poller:
+    """Made by `Feed.poller`, which holds the lease for as long as it is open."""
+
+    def __init__(
+        self, feed: "Feed[Any]", client: "Client", tenure: Tenure, source: Source | None
+    ) -> None:
+        self._feed = feed
+        self._client = client
+        self._tenure = tenure
+        self._home = tenure.home
+        self._source = source
+        self._repeats = 0
+
+    async def poll(self) -> bool:
+        """Store one batch, and return whether that was the last for now. Or raise `SourceError`."""
+        home, tenure = self._home, self._tenure
+        if self._source is None:
+            raise FailedPrecondition(f"the feed {home.feed!r} has no source")
+        if not (breaker := tenure.state.breaker).allows(home.now()):
+            raise SourceError(
+                f"the source of {home.feed!r} has failed {breaker.failures} times in a row, and is"
+                f" left alone for {(breaker.probe_at - home.now()) // SECOND + 1} s more."
+                f" The last failure: {tenure.state.fault}"
+            )
+        while free_at := await tenure.write(budgets.spend(home, polling=True)):
+            wait_s = round((free_at - home.now()) / SECOND, 1)
+            log.info("feed_budget_spent", extra={"feed": home.feed, "wait_s": wait_s})
+            await budgets.sleep_until(home, free_at)
+        if (probing := breaker.attempted(home.now())) != breaker:
+            await self._save(replace(tenure.state, breaker=probing))
+        asked_at = home.now()
+        try:
+            batch = replica.check(await self._ask(self._source), tenure.state)
+        except Exception as error:
+            await self._fail(error)
+        return await self._store(batch, asked_at)
+
+    async def derive(self) -> None:
+        """Bring projections and reactions level with the replica, or raise `Stopped`."""
+        while await self._derive_once():
+            pass
+        await self._check_projectors()
+        stored = await self._home.node.database.read(reactions.load(self._home))
+        for name in self._feed.reactions:
+            _check_going(f"the reaction {name!r}", stored[name].fault)
+
+    async def replay(self, *names: str) -> None:
+        for name in names:
+            await self._tenure.write(generations.ask_for_replay(self._home, name))
+        while await projectors.project_once(self._tenure, list(self._feed.projectors.values())):
+            pass
+        await self._check_projectors()
+
+    async def follow(self) -> NoReturn:
+        """Polling and deriving go side by side, so that a long replay causes no lag."""
+        stored = asyncio.Event()
+        await _until_one_fails(self._poll_forever(stored), self._derive_forever(stored))
+
+    async def _poll_forever(self, stored: asyncio.Event) -> NoReturn:
+        home, interval = self._home, nanos(self._feed.interval)
+        # From the stored state, so that a poller in a loop of restarts is no more eager.
+        due_at = self._tenure.state.caught_up_at + interval
+        while True:
+            if fault := self._tenure.state.fault:
+                breaker = self._tenure.state.breaker
+                backoff = min(FIRST_BACKOFF << min(breaker.failures - 1, 20), breaker.cooldown)
+                due_at = breaker.probe_at or fault.at + int(uniform(backoff / 2, backoff))
+            await budgets.sleep_until(home, due_at)
+            with suppress(SourceError):
+                due_at = home.now() + interval if await self.poll() else 0
+                stored.set()
+
+    async def _derive_forever(self, stored: asyncio.Event) -> NoReturn:
+        while True:
+            stored.clear()
+            if not await self._derive_once():
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stored.wait(), LOOK_S)
+
+    async def _derive_once(self) -> bool:
+        feed, tenure = self._feed, self._tenure
+        projected = await projectors.project_once(tenure, list(feed.projectors.values()))
+        # Afterwards, so that a workflow usually finds its event in the projections.
+        reacted = await reactions.react_once(tenure, self._client, list(feed.reactions.values()))
+        return projected or reacted
+
+    async def _check_projectors(self) -> None:
+        for each in await self._home.node.database.read(generations.load(self._home)):
+            if each.projector in self._feed.projectors and each.stage in (Stage.LIVE, Stage.SHADOW):
+                _check_going(f"the projector {each.projector!r}", each.progress.fault)
+
+    async def _ask(self, source: Source) -> object:
+        cursor, timeout_s = self._tenure.state.checkpoint, self._feed.timeout.total_seconds()
+        try:
+            async with asyncio.timeout(timeout_s) as deadline:
+                if inspect.iscoroutinefunction(source):
+                    return await source(cursor)
+                reply = await asyncio.to_thread(source, cursor)
+                return await reply if inspect.isawaitable(reply) else reply
+        except TimeoutError:
+            if deadline.expired():
+                raise SourceError(f"no answer within {timeout_s:g} s") from None
+            raise
+
+    async def _store(self, batch: Batch, asked_at: Instant) -> bool:
+        home, old = self._home, self._tenure.state
+        try:
+            new, conflicting = await replica.sort_out(home, old, batch.events)
+        except Corrupt as error:
+            await self._fail(error)
+        state = replica.advanced(old, batch, new, asked_at)
+        caught_up = not batch.events if batch.caught_up is None else batch.caught_up
+        went_on = caught_up or new or state.checkpoint != old.checkpoint
+        self._repeats = 0 if went_on else self._repeats + 1
+        if self._repeats >= MOST_REPEATS:
+            await self._fail(SourceError("it keeps sending what it has sent before"))
+        state = replace(state, breaker=old.breaker.succeeded(), fault=None)
+        state = replace(state, caught_up_at=asked_at) if caught_up else state
+        packed = await asyncio.to_thread(replica.pack, old.events, new)
+
+        def commit() -> Plan[None]:
+            yield from replica.append(home, packed)
+            for event in conflicting:
+                subject = f"event {event.id}"
+                reason = "The source sent this ID again with other content. The first is kept."
+                yield from review.insert_event(
+                    home, review.Kind.CONFLICT, subject, event.data, reason
+                )
+            yield from leases.save(home, state)
+
+        await self._tenure.write(commit())
+        self._tenure.state = state
+        for event in conflicting:
+            log.warning("feed_conflict", extra={"feed": home.feed, "event_id": event.id})
+        return caught_up
+
+    async def _fail(self, error: Exception) -> NoReturn:
+        state, now = self._tenure.state, self._home.now()
+        fault = Fault.of(error, now)
+        await self._save(replace(state, breaker=state.breaker.failed(now), fault=fault))
+        log.warning("feed_source_failed", extra={"feed": self._home.feed, "reason": fault.summary})
+        why = error if isinstance(error, SourceError) else fault
+        raise SourceError(f"the source of {self._home.feed!r} failed: {why}") from error
+
+    async def _save(self, state: FeedState) -> None:
+        await self._tenure.write(leases.save(self._home, state))
+        self._tenure.state = state
+
+
+@asynccontextmanager
+async def holding(
+    feed: "Feed[Any]", client: "Client", source: Source | None, after: Cursor, *, patient: bool
+) -> AsyncIterator[Poller]:
+    """Wait out a dead holder's lease. If `patient`, wait for a live one's too."""
+    home = await Home.at(client, feed.name)
+    write, term = home.node.database.write, home.node.ids.nonce()
+    start = feed.beginning if after is None else after
+    limits = [(requests, nanos(per)) for requests, per in feed.limits]
+    fresh = FeedState(
+        home.now(), nanos(feed.max_lag), limits, start, start != feed.beginning, start
+    )
+    renewer = None
+    try:
+        give_up_at = None
+        while True:
+            state, lease = await write(leases.acquire(home, term, fresh))
+            if lease.term == term:
+                break
+            if give_up_at is None:
+                log.info("feed_standing_by", extra={"feed": feed.name, "holder": lease.holder})
+                give_up_at = lease.expires_at
+            elif not patient and home.now() > give_up_at and lease.expires_at > give_up_at:
+                raise FailedPrecondition(f"the feed {feed.name!r} has a poller: {lease.holder}")
+            await asyncio.sleep(LOOK_S)
+        tenure = Tenure(home, term, _configured(feed, state, fresh, after), feed.parse)
+        await tenure.write(_begin(feed, tenure))
+        renewer = asyncio.create_task(_renew_forever(tenure))
+        yield Poller(feed, client, tenure, source)
+    finally:
+        if renewer:
+            renewer.cancel()
+        with suppress(Unavailable, TimeoutError):  # It will run out.
+            await asyncio.wait_for(write(leases.release(home, term)), RELEASE_S)
+
+
+def _configured(feed: "Feed[Any]", state: FeedState, fresh: FeedState, after: Cursor) -> FeedState:
+    if after is not None and after != state.start:
+        if state.events:
+            raise FailedPrecondition(
+                f"the replica of {feed.name!r} begins after {state.start} and has reached"
+                f" {state.checkpoint}; starting after {after} needs a new database or namespace"
+            )
+        state = replace(fresh, breaker=state.breaker, fault=state.fault)
+    breaker = replace(state.breaker, threshold=feed.failures, cooldown=nanos(feed.cooldown))
+    return replace(state, max_lag=fresh.max_lag, limits=fresh.limits, breaker=breaker)
+
+
+def _check_going(who: str, fault: Fault | None) -> None:
+    if fault:
+        where = "" if fault.event_id is None else f" at event {fault.event_id}"
+        raise Stopped(f"{who} has stopped{where}: {fault}")
+
+
+def _begin(feed: "Feed[Any]", tenure: Tenure) -> Plan[None]:
+    yield from leases.save(tenure.home, tenure.state)
+    yield from reactions.enrol(tenure.home, list(feed.reactions.values()), tenure.state.events)
+
+
+async def _renew_forever(tenure: Tenure) -> None:
+    """If the lease is lost, the holder's next write says so."""
+    while True:
+        await asyncio.sleep(leases.RENEW_EVERY / SECOND)
+        with suppress(Unavailable):
+            await tenure.renew()
+
+
+async def _until_one_fails(*jobs: Coroutine[Any, Any, NoReturn]) -> NoReturn:
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    raise AssertionError("a loop without an end has ended")

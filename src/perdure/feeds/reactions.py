@@ -1,0 +1,238 @@
+"""Reactions: starting and signalling workflows from events, once each.
+
+A reaction has its own place in the replica, which no replay moves. What it asks for is sent before
+that place is committed, under a request ID made from the event's. After a crash it is sent again,
+and the engine, which stores request IDs with their effects, knows it for a repeat.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVarTuple, Unpack
+
+import msgspec
+from temporalio.api.workflowservice import v1 as rpc
+
+from perdure.api.errors import AlreadyExists, NotFound, PerdureError
+from perdure.feeds import documents, review
+from perdure.feeds.events import Event
+from perdure.feeds.home import OF_FEED, Fault, Home, Progress, encode
+from perdure.feeds.tenure import Stretch, Tenure, moved
+from perdure.store.database import Plan, change, fetch
+
+if TYPE_CHECKING:
+    from perdure.sdk.client import Client
+    from perdure.sdk.messages import Signal
+    from perdure.sdk.options import StartOptions
+
+log = logging.getLogger("perdure.feeds")
+
+Args = TypeVarTuple("Args")
+Request: TypeAlias = (
+    rpc.StartWorkflowExecutionRequest
+    | rpc.SignalWorkflowExecutionRequest
+    | rpc.SignalWithStartWorkflowExecutionRequest
+)
+
+# Sent at once, so that they share commits.
+MOST_REQUESTS = 256
+_REPLIES: dict[type[Request], Any] = {
+    rpc.StartWorkflowExecutionRequest: rpc.StartWorkflowExecutionResponse,
+    rpc.SignalWorkflowExecutionRequest: rpc.SignalWorkflowExecutionResponse,
+    rpc.SignalWithStartWorkflowExecutionRequest: rpc.SignalWithStartWorkflowExecutionResponse,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """Made by `start`, `signal` or `signal_with_start`."""
+
+    # Given the workflow ID to use if none was chosen.
+    describe: Callable[["Client", str], Request]
+    attaches: bool = False
+
+
+def start(
+    workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
+    *args: *Args,
+    queue: str,
+    **options: Unpack["StartOptions"],
+) -> Action:
+    """As `Client.start`. The default ID is made from the feed, the reaction and the event."""
+
+    def describe(client: "Client", default_id: str) -> Request:
+        request = rpc.StartWorkflowExecutionRequest()
+        client._describe_start(request, workflow, args, queue, {"id": default_id, **options})
+        return request
+
+    return Action(describe, attaches=options.get("if_finished") == "attach")
+
+
+def signal(id: str, signal: "Signal[Any] | str", value: object = None) -> Action:
+    """Signal the running workflow with this ID."""
+    from perdure.sdk.messages import name_of, write_signal
+
+    def describe(client: "Client", _: str) -> Request:
+        request = rpc.SignalWorkflowExecutionRequest(
+            namespace=client.connection.namespace,
+            identity=client.connection.identity,
+            signal_name=name_of(signal),
+        )
+        request.workflow_execution.workflow_id = id
+        write_signal(signal, value, request.input)
+        return request
+
+    return Action(describe)
+
+
+def signal_with_start(
+    workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
+    *args: *Args,
+    queue: str,
+    id: str,
+    signal: "Signal[Any] | str",
+    value: object = None,
+) -> Action:
+    """As `Client.signal_with_start`."""
+    from perdure.sdk.messages import name_of, write_signal
+
+    def describe(client: "Client", _: str) -> Request:
+        request = rpc.SignalWithStartWorkflowExecutionRequest(signal_name=name_of(signal))
+        write_signal(signal, value, request.signal_input)
+        client._describe_start(request, workflow, args, queue, {"id": id})
+        return request
+
+    return Action(describe)
+
+
+@dataclass(frozen=True, eq=False)
+class Reaction:
+    name: str
+    function: Callable[[Any], Action | Iterable[Action] | None]
+    backfill: bool
+
+
+class _Errand(NamedTuple):
+    # Of the event, in its stretch.
+    offset: int
+    request: Request
+    attaches: bool
+
+    @property
+    def workflow_id(self) -> str:
+        if isinstance(self.request, rpc.SignalWorkflowExecutionRequest):
+            return self.request.workflow_execution.workflow_id
+        return self.request.workflow_id
+
+
+def load(home: Home) -> Plan[dict[str, Progress]]:
+    query = f"SELECT reaction, progress FROM feed_reactions WHERE {OF_FEED} ORDER BY reaction"
+    rows = yield from fetch(query, *home.key)
+    return {name: msgspec.msgpack.decode(progress, type=Progress) for name, progress in rows}
+
+
+def enrol(home: Home, reactions: Sequence[Reaction], events: int) -> Plan[None]:
+    """A new reaction, or a renamed one, must not act on history unless it asks to."""
+    for each in reactions:
+        yield from change(
+            "INSERT INTO feed_reactions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+            *(*home.key, each.name, encode(Progress(0 if each.backfill else events))),
+        )
+
+
+async def react_once(tenure: Tenure, client: "Client", reactions: Sequence[Reaction]) -> bool:
+    """Do one bounded step for each reaction, and return whether there was any to do."""
+    if not reactions:
+        return False
+    stored = await tenure.home.node.database.read(load(tenure.home))
+    due = [each for each in reactions if tenure.has_work(stored[each.name])]
+    for reaction in due:
+        await _advance(tenure, client, reaction, stored[reaction.name])
+    return bool(due)
+
+
+async def _advance(tenure: Tenure, client: "Client", reaction: Reaction, old: Progress) -> None:
+    home, state = tenure.home, tenure.state
+    stretch = await tenure.stretch_after(old.position, state)
+    count, fault = 0, None
+    while True:
+        errands, count, fault = _plan(home, client, reaction, stretch, count)
+        if errands:
+            await tenure.renew()  # A holder that was paused learns of it before it sends.
+        refused: list[tuple[_Errand, PerdureError]] = []
+        if failed := await _send_all(client, errands, refused):
+            count, error = failed
+            fault = Fault.of(error, home.now(), stretch.events[count].id)
+        progress = moved(old, stretch, count, fault, state)
+        undelivered = [(stretch.events[e.offset], e, why) for e, why in refused if e.offset < count]
+        await tenure.write(_commit(home, reaction, progress, undelivered))
+        if fault := progress.fault:
+            facts = {"feed": home.feed, "reaction": reaction.name, "event_id": fault.event_id}
+            log.error("reaction_stopped", extra=facts | {"reason": fault.summary})
+        if fault or count == len(stretch.values):
+            return
+
+
+def _plan(
+    home: Home, client: "Client", reaction: Reaction, stretch: Stretch, first: int
+) -> tuple[list[_Errand], int, Fault | None]:
+    """The requests for the next events, and the offset of the first event that they leave out."""
+    errands: list[_Errand] = []
+    for offset in range(first, len(stretch.values)):
+        if len(errands) >= MOST_REQUESTS:
+            return errands, offset, None
+        event_id = stretch.events[offset].id
+        try:
+            if (asked := reaction.function(stretch.values[offset])) is None:
+                continue
+            of_event = []
+            for number, action in enumerate([asked] if isinstance(asked, Action) else asked):
+                if not isinstance(action, Action):
+                    raise TypeError("a reaction gives feeds.start(...), feeds.signal(...) or None")
+                name = f"{home.feed}/{reaction.name}/{event_id}" + (f"/{number}" if number else "")
+                request = action.describe(client, name)
+                identity = encode((home.feed, reaction.name, event_id, number))
+                request.request_id = documents.digest_of(identity)[:32]
+                of_event.append(_Errand(offset, request, action.attaches))
+        except Exception as error:
+            return errands, offset, Fault.of(error, home.now(), event_id)
+        errands += of_event
+    return errands, len(stretch.values), None
+
+
+async def _send_all(
+    client: "Client", errands: list[_Errand], refused: list[tuple[_Errand, PerdureError]]
+) -> tuple[int, PerdureError] | None:
+    """Each workflow gets its requests in order. Return the earliest that failed."""
+    by_workflow: dict[str, list[_Errand]] = {}
+    for errand in errands:
+        by_workflow.setdefault(errand.workflow_id, []).append(errand)
+
+    async def send(queue: list[_Errand]) -> tuple[int, PerdureError] | None:
+        for errand in queue:
+            try:
+                await client.connection.call(errand.request, _REPLIES[type(errand.request)])
+            except (AlreadyExists, NotFound) as error:  # Waiting would not help.
+                if not (errand.attaches and isinstance(error, AlreadyExists)):
+                    refused.append((errand, error))
+            except PerdureError as error:
+                return errand.offset, error
+        return None
+
+    failures = await asyncio.gather(*map(send, by_workflow.values()))
+    return min(filter(None, failures), key=lambda failure: failure[0], default=None)
+
+
+def _commit(
+    home: Home,
+    reaction: Reaction,
+    progress: Progress,
+    undelivered: list[tuple[Event, _Errand, PerdureError]],
+) -> Plan[None]:
+    for event, errand, error in undelivered:
+        subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
+        reason = f"The engine refused it: {error}"
+        yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event.data, reason)
+    query = f"UPDATE feed_reactions SET progress = $4 WHERE {OF_FEED} AND reaction = $3"
+    yield from change(query, *home.key, reaction.name, encode(progress))

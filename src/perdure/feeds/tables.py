@@ -1,0 +1,152 @@
+"""A projection's tables, and the drafts in which a projector changes them.
+
+A projector is plain synchronous code that reads and writes records in event order, yet no read
+waits for the database. A batch is first run on the guess that every record not in memory is
+absent. All the keys that it asked for are then fetched at once, and if a guess was wrong, the
+batch runs again on what was found. That is why a projector must be a pure function.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeAlias, TypeVar, overload
+
+import msgspec
+
+from perdure.feeds.home import encode
+
+R = TypeVar("R")
+D = TypeVar("D")
+
+Terms: TypeAlias = str | int | Iterable[str | int | None] | None
+KEY_BYTES = 1000
+
+_decode_terms = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[bytes]]).decode
+
+
+class Table(Generic[R]):
+    """Records of one type, under text keys: `Table("firms", Firm, town=lambda firm: firm.town)`.
+
+    Each keyword is a look-up, which gives the value or values that a record is found by.
+    """
+
+    def __init__(self, name: str, record: type[R], /, **lookups: Callable[[R], Terms]) -> None:
+        self.name = name
+        self.lookups = dict(sorted(lookups.items()))
+        # A record is stored with its terms, so that they can be removed with it.
+        self._decode = msgspec.msgpack.Decoder(tuple[record, msgspec.Raw]).decode  # type: ignore[valid-type]
+
+    def read(self, stored: bytes) -> R:
+        record: R = self._decode(stored)[0]
+        return record
+
+
+def terms_of(stored: bytes | None) -> list[bytes]:
+    return _decode_terms(stored)[1] if stored else []
+
+
+def name_of(key: bytes) -> str:
+    return key[1:].decode()
+
+
+class Rows:
+    """What one batch has learnt of the stored rows, and what its latest run did with them."""
+
+    def __init__(self) -> None:
+        self.stored: dict[bytes, bytes | None] = {}
+        self.stored_keys: dict[bytes, list[bytes]] = {}
+        self.begin_run()
+
+    def begin_run(self) -> None:
+        self.written: dict[bytes, bytes | None] = {}
+        self.guessed: set[bytes] = set()
+        self.guessed_terms: set[bytes] = set()
+        # The keys that were written with each term, though they may have lost it since.
+        self.written_keys: dict[bytes, list[bytes]] = {}
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in self.written:
+            return self.written[key]
+        if key in self.stored:
+            return self.stored[key]
+        self.guessed.add(key)
+        return None
+
+
+class Draft(Generic[R]):
+    """A table as a projector sees it: a mapping, as the events before this one left it.
+
+    A record that is read is a copy. To change it, assign it back.
+    """
+
+    def __init__(self, table: Table[R], number: int, rows: Rows) -> None:
+        self._table = table
+        self._read = table.read
+        self._rows = rows
+        self._prefix = bytes([number])
+        self._lookups = {
+            name: (bytes([number, index]), function)
+            for index, (name, function) in enumerate(table.lookups.items())
+        }
+
+    @overload
+    def get(self, key: str) -> R | None: ...
+    @overload
+    def get(self, key: str, default: D) -> R | D: ...
+    def get(self, key: str, default: Any = None) -> Any:
+        stored = self._rows.get(self._key(key))
+        return default if stored is None else self._read(stored)
+
+    def __getitem__(self, key: str) -> R:
+        if (stored := self._rows.get(self._key(key))) is None:
+            raise KeyError(key)
+        return self._read(stored)
+
+    def __contains__(self, key: str) -> bool:
+        return self._rows.get(self._key(key)) is not None
+
+    def __setitem__(self, key: str, record: R) -> None:
+        full_key = self._key(key)
+        terms = self._terms(record) if self._lookups else ()
+        stored = encode((record, terms))
+        self._read(stored)  # Better to stop at this event than to fail every reader.
+        self._rows.written[full_key] = stored
+        for term in terms:
+            self._rows.written_keys.setdefault(term, []).append(full_key)
+
+    def __delitem__(self, key: str) -> None:
+        """Deleting what is absent is no error."""
+        self._rows.written[self._key(key)] = None
+
+    def __iter__(self) -> Any:
+        raise TypeError("a projector cannot go through a whole table: give it a look-up")
+
+    def find(self, **lookup: str | int) -> dict[str, R]:
+        """The records with this value, in key order: `firms.find(town="Brno")`."""
+        [(name, value)] = lookup.items()
+        term, rows = self._lookups[name][0] + str(value).encode(), self._rows
+        if term not in rows.stored_keys:
+            rows.guessed_terms.add(term)
+        keys = sorted({*rows.stored_keys.get(term, ()), *rows.written_keys.get(term, ())})
+        return {
+            name_of(key): self._read(stored)
+            for key in keys
+            if (stored := rows.get(key)) and term in terms_of(stored)
+        }
+
+    def _key(self, key: str) -> bytes:
+        if not isinstance(key, str):
+            raise TypeError(f"a key of {self._table.name!r} is text, not {type(key).__name__}")
+        if len(full_key := self._prefix + key.encode()) > KEY_BYTES + 1:
+            raise ValueError(f"a key of {self._table.name!r} is at most {KEY_BYTES} bytes")
+        return full_key
+
+    def _terms(self, record: R) -> list[bytes]:
+        terms = []
+        for prefix, function in self._lookups.values():
+            if (values := function(record)) is None:
+                continue
+            for value in (values,) if isinstance(values, str | int) else values:
+                if value is not None:
+                    terms.append(term := prefix + str(value).encode())
+                    if len(term) > KEY_BYTES + 2:
+                        raise ValueError(f"a look-up's value is at most {KEY_BYTES} bytes")
+        return sorted(set(terms)) if len(terms) > 1 else terms

@@ -1,0 +1,90 @@
+"""One term of a feed's lease, and what the work done in it shares."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from perdure.core.time import SECOND
+from perdure.feeds import leases, replica
+from perdure.feeds.events import Corrupt, Event
+from perdure.feeds.home import Fault, FeedState, Home, Progress
+from perdure.store.database import Plan, T
+
+STRETCH_EVENTS = 4000
+# What has stopped is tried again this often, and when a poller starts, perhaps with new code.
+RETRY_EVERY = 60 * SECOND
+
+
+class Stretch(NamedTuple):
+    """Consecutive events, as far as they could be parsed."""
+
+    events: list[Event]
+    values: list[Any]
+    # Why the event after the last value has none.
+    fault: Fault | None
+
+
+class Tenure:
+    def __init__(
+        self, home: Home, term: int, state: FeedState, parse: Callable[[Event], Any] | None
+    ) -> None:
+        self.home = home
+        self.term = term
+        # As last committed. Nobody else can change it during this term.
+        self.state = state
+        self._began_at = home.now()
+        self._parse = parse
+        # Projectors and reactions mostly keep in step, so an event is parsed once for all.
+        self._last: tuple[int, Stretch] | None = None
+
+    async def write(self, plan: Plan[T]) -> T:
+        return await self.home.node.database.write(leases.fenced(self.home, self.term, plan))
+
+    async def renew(self) -> None:
+        await self.home.node.database.write(leases.renew(self.home, self.term))
+
+    def has_work(self, progress: Progress) -> bool:
+        if fault := progress.fault:
+            return fault.at < self._began_at or self.home.now() >= fault.at + RETRY_EVERY
+        state = self.state
+        return progress.position < state.events or progress.current_at != state.caught_up_at
+
+    async def stretch_after(self, position: int, state: FeedState) -> Stretch:
+        if position == state.events:
+            return Stretch([], [], None)
+        if self._last and self._last[0] == position and not self._last[1].fault:
+            return self._last[1]
+        self._last = None
+        try:
+            events = await replica.events_after(self.home, position, state.events, STRETCH_EVENTS)
+        except Corrupt as error:
+            return Stretch([], [], Fault.of(error, self.home.now()))
+        stretch = await asyncio.to_thread(self._parsed, events)
+        self._last = position, stretch
+        return stretch
+
+    def _parsed(self, events: list[Event]) -> Stretch:
+        if (parse := self._parse) is None:
+            return Stretch(events, events, None)
+        values = []
+        for event in events:
+            try:
+                values.append(parse(event))
+            except Exception as error:
+                return Stretch(events, values, Fault.of(error, self.home.now(), event.id))
+        return Stretch(events, values, None)
+
+
+def moved(
+    old: Progress, stretch: Stretch, count: int, fault: Fault | None, state: FeedState
+) -> Progress:
+    """After `count` events of the stretch. `state` is from before the stretch was read."""
+    if count == len(stretch.values):
+        fault = fault or stretch.fault
+    position = old.position + count
+    return Progress(
+        position,
+        stretch.events[count - 1].id if count else old.event_id,
+        state.caught_up_at if position >= state.events else old.current_at,
+        fault,
+    )
