@@ -15,8 +15,9 @@ from perdure.api import enums
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.api.service import HANDED_BACK
 from perdure.core import fields, limits, mishaps, retries, tokens, workflow_tasks
+from perdure.core.gates import OPEN, Outcome
 from perdure.core.marks import Mark
-from perdure.core.records import Activity
+from perdure.core.records import Activity, queue_of
 from perdure.core.time import Instant, put, tightest
 from perdure.core.workflow import Workflow
 
@@ -67,6 +68,10 @@ def definition_of(activity: Activity) -> ActivityTaskScheduledEventAttributes:
     return ActivityTaskScheduledEventAttributes.FromString(activity.definition)
 
 
+def type_of(activity: Activity) -> str:
+    return definition_of(activity).activity_type.name
+
+
 def enqueue(workflow: Workflow, activity: Activity) -> None:
     activity.started_at = activity.lease = 0
     if activity.was_reset or activity.drops_heartbeat:
@@ -77,6 +82,20 @@ def enqueue(workflow: Workflow, activity: Activity) -> None:
     else:
         workflow.make_ready(activity)
         _set_deadline(activity)
+    activity.is_held = False
+
+
+def hold(workflow: Workflow, activity: Activity, until: Instant) -> None:
+    """Put the attempt off without spending it. Its time in the queue begins again afterwards."""
+    activity.is_held, activity.attempt_scheduled_at = True, until
+    reconsider(workflow, activity)
+
+
+def end_holds(workflow: Workflow, item_ids: list[int], activity_type: str) -> None:
+    for item in map(workflow.items.get, item_ids):
+        if type(item) is Activity and item.is_held and type_of(item) == activity_type:
+            item.attempt_scheduled_at = workflow.now
+            enqueue(workflow, item)
 
 
 def reconsider(workflow: Workflow, activity: Activity) -> None:
@@ -173,6 +192,7 @@ def complete(workflow: Workflow, activity: Activity, result: Payloads, identity:
         start(workflow, activity, identity, 0)
     if _fail_if_too_large(workflow, activity, result, "Complete result exceeds", identity):
         return
+    _tell_breaker(workflow, activity, has_failed=False)
     event, started_id = _end(workflow, activity, enums.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
     completed = event.activity_task_completed_event_attributes
     completed.scheduled_event_id = activity.id
@@ -280,6 +300,9 @@ def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetrySta
     state, delay = retries.next_attempt(
         policy, activity.attempt, failure, workflow.now, activity.expires_at
     )
+    if not activity.pause:  # A failure that no retry could mend is an answer, not an outage.
+        is_retryable = state != enums.RETRY_STATE_NON_RETRYABLE_FAILURE
+        _tell_breaker(workflow, activity, has_failed=is_retryable)
     if activity.pause and state != enums.RETRY_STATE_NON_RETRYABLE_FAILURE:
         # Its worker was asked to stop, so this failure must not be the one that ends it.
         state, delay = enums.RETRY_STATE_IN_PROGRESS, 0
@@ -298,6 +321,14 @@ def _retry(workflow: Workflow, activity: Activity, failure: Failure) -> RetrySta
         else:
             enqueue(workflow, activity)
     return state
+
+
+def _tell_breaker(workflow: Workflow, activity: Activity, *, has_failed: bool) -> None:
+    if gates := workflow.environment.routing().gates:
+        queue = queue_of(workflow.namespace.id, activity)
+        gate = gates.get(queue, OPEN)
+        if gate.breakers and (name := type_of(activity)) in gate.breakers:
+            workflow.changes.entries.append(Outcome(queue, gate, workflow.now, name, has_failed))
 
 
 def _fail_if_too_large(

@@ -289,8 +289,11 @@ def _carry_on(
         queries.release_waiting(workflow)
         return grants
     # A forced task waits for local activities, which an upgrade would only make run again.
-    if request.return_new_workflow_task and (
-        (forced and not workflow.run.pin) or leases.is_meant_for(workflow, task, holder)
+    # It only carries on the lease that has just ended, so no gate stops it either.
+    if (
+        request.return_new_workflow_task
+        and ((forced and not workflow.run.pin) or leases.is_meant_for(workflow, task, holder))
+        and (forced or leases.needs_no_permit(workflow, task, holder))
     ):
         task.sticky = True  # Whatever its queue, this worker has just seen the earlier events.
         grants.append(leases.lease_workflow_task(workflow, task, holder, reply.workflow_task))

@@ -20,6 +20,7 @@ from perdure.core import (
     updates,
     workflow_tasks,
 )
+from perdure.core.gates import Claim, Gate, Permit
 from perdure.core.history import Span
 from perdure.core.records import (
     Activity,
@@ -39,6 +40,9 @@ from perdure.core.workflow import Workflow
 
 TaskReply = PollWorkflowTaskQueueResponse | PollActivityTaskQueueResponse
 
+# A probe that has told nothing after this many cooldowns may have been cancelled or terminated.
+PROBE_COOLDOWNS = 10
+
 
 class Holder(Struct, frozen=True, gc=False):
     """Who takes tasks in one call. The caller picks `lease`, so that it can take them back."""
@@ -46,6 +50,7 @@ class Holder(Struct, frozen=True, gc=False):
     identity: str
     lease: int
     version: str = UNVERSIONED
+    build_id: str = ""
 
 
 class Grant(Struct, frozen=True, gc=False):
@@ -54,7 +59,9 @@ class Grant(Struct, frozen=True, gc=False):
     missing: Span | None
 
 
-def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Grant | None:
+def lease(
+    workflow: Workflow, task_id: int, queue: Queue, holder: Holder, permit: Permit | None = None
+) -> Grant | None:
     """Lease a task that was seen in `queue`, if it is still there."""
     task = workflow.items.get(task_id)
     if not isinstance(task, Task) or not task.ready_at:
@@ -66,16 +73,60 @@ def lease(workflow: Workflow, task_id: int, queue: Queue, holder: Holder) -> Gra
         return None
     match task:
         case WorkflowTask():
+            if not _passes(workflow, task, holder, permit):
+                return None
             return lease_workflow_task(workflow, task, holder, PollWorkflowTaskQueueResponse())
         case Activity():
             if 0 < task.due_at <= workflow.now:  # It timed out in the queue; that must win.
                 activities.expire(workflow, task)
+                return None
+            if not _passes(workflow, task, holder, permit):
                 return None
             return lease_activity(workflow, task, holder, PollActivityTaskQueueResponse())
         case Query():
             return _lease_query(workflow, task)
         case _:
             assert_never(task)
+
+
+def needs_no_permit(workflow: Workflow, task: WorkflowTask | Activity, holder: Holder) -> bool:
+    routing = workflow.environment.routing()
+    if not routing.gates or (passage := routing.passage(_home_of(workflow, task))) is None:
+        return True
+    return passage.is_free(holder.build_id, _breaker_name(passage.own, task))
+
+
+def _passes(
+    workflow: Workflow, task: WorkflowTask | Activity, holder: Holder, permit: Permit | None
+) -> bool:
+    """Whether the gates let the task go. If its breaker is open, this holds it back."""
+    if needs_no_permit(workflow, task, holder):
+        return True
+    if permit is None or permit.passage.queue != _home_of(workflow, task):
+        hurry(workflow, task.id, 0)  # A sticky poll may not have said which queue it stands for.
+        return False
+    if permit.is_refused:
+        return False
+    gate, now = permit.passage.own, workflow.now
+    claim = Claim(permit, now, _breaker_name(gate, task))
+    if isinstance(task, Activity) and claim.activity_type in gate.breakers:
+        breaker = permit.meter.breaker(gate, claim.activity_type)
+        claim.patience = min(task.start_to_close, PROBE_COOLDOWNS * breaker.cooldown)
+        claim.is_held = not breaker.allows(now)
+        if claim.is_held:
+            activities.hold(workflow, task, min(breaker.probe_at, now + breaker.cooldown))
+    workflow.changes.entries.append(claim)
+    return not claim.is_held
+
+
+def _home_of(workflow: Workflow, task: WorkflowTask | Activity) -> Queue:
+    if type(task) is Activity:
+        return Queue(workflow.namespace.id, QueueKind.ACTIVITY, task.queue)
+    return Queue(workflow.namespace.id, QueueKind.WORKFLOW, workflow.run.queue)
+
+
+def _breaker_name(gate: Gate, task: WorkflowTask | Activity) -> str:
+    return activities.type_of(task) if gate.breakers and type(task) is Activity else ""
 
 
 def is_meant_for(workflow: Workflow, task: Task, holder: Holder) -> bool:
@@ -99,6 +150,7 @@ def may_take_eagerly(workflow: Workflow, activity: Activity, holder: Holder) -> 
         and ranks.may_skip_queue(activity.rank)
         and not (limits and limits.get(queue_of(workflow.namespace.id, activity), NO_LIMITS).slows)
         and is_meant_for(workflow, activity, holder)
+        and needs_no_permit(workflow, activity, holder)
     )
 
 

@@ -241,6 +241,8 @@ class Activity(Task, tag="activity"):
     drops_heartbeat: bool = False
     # The definition as the workflow gave it, once an operator has changed it.
     original: bytes = b""
+    # A circuit breaker has put this attempt off, until `attempt_scheduled_at`.
+    is_held: bool = False
     worker_version: str = ""
 
 

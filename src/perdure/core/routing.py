@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from perdure.core.gates import OPEN, WHOLE_NAMESPACE, Gate, Passage
 from perdure.core.records import Queue, QueueKind, Record, Value
 from perdure.core.time import Instant
 
@@ -63,6 +64,7 @@ class QueueSettings(Value, frozen=True):
     config: bytes = b""
     # The lowest limit that a present worker asks for.
     worker_rate: float | None = None
+    gate: Gate = OPEN
 
 
 class Limits(NamedTuple):
@@ -103,9 +105,13 @@ class Routing:
     """The deployments and queue limits of every namespace, as of one moment."""
 
     def __init__(
-        self, deployments: Iterable[Deployment] = (), limits: Mapping[Queue, Limits] | None = None
+        self,
+        deployments: Iterable[Deployment] = (),
+        limits: Mapping[Queue, Limits] | None = None,
+        gates: Mapping[Queue, Gate] | None = None,
     ) -> None:
         self.limits = limits or {}
+        self.gates = gates or {}
         self._versions: set[tuple[int, str]] = set()
         members: defaultdict[Queue, set[str]] = defaultdict(set)
         owners: defaultdict[Queue, dict[str, Deployment]] = defaultdict(dict)
@@ -122,6 +128,14 @@ class Routing:
             for queue, versions in members.items()
         }
         self.has_versions = bool(self._routes)
+
+    def passage(self, queue: Queue) -> Passage | None:
+        """None if nothing stands in the way of its tasks."""
+        if not self.gates:
+            return None
+        own = self.gates.get(queue, OPEN)
+        shared = self.gates.get(Queue(queue.namespace_id, queue.kind, WHOLE_NAMESPACE), OPEN)
+        return None if own is OPEN and shared is OPEN else Passage(queue, own, shared)
 
     def route(self, queue: Queue) -> Route:
         return self._routes.get(queue, NO_ROUTE)

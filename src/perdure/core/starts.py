@@ -85,7 +85,8 @@ def may_start_eagerly(
         override = versioning.read_override(request.versioning_override)
         pin = override.version if override else NO_PIN
     queue = Queue(workflow.namespace.id, QueueKind.WORKFLOW, request.task_queue.name)
-    return workflow.environment.routing().target(queue, pin, workflow.id) == version
+    routing = workflow.environment.routing()
+    return routing.passage(queue) is None and routing.target(queue, pin, workflow.id) == version
 
 
 def signal_with_start(

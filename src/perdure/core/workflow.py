@@ -25,6 +25,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 
 from perdure.api.errors import NotFound
 from perdure.core import limits
+from perdure.core.gates import Entry
 from perdure.core.marks import Mark, Marked
 from perdure.core.records import (
     Activity,
@@ -107,6 +108,8 @@ class Changes(Struct, gc=False):
     # The workflows to which letters should go once this is committed.
     mail: set[str] = set()
     marks: list[Marked] = []
+    # What the commit must check with the gates, and enter in their meters.
+    entries: list[Entry] = []
 
 
 class Workflow:
@@ -305,7 +308,7 @@ class Workflow:
         if not task.ready_at:  # Or else it is only moving.
             if type(task) is WorkflowTask:
                 self.changes.marks.append((Mark.WORKFLOW_TASK_ADDED, self.run.queue, 0))
-            elif type(task) is Activity:
+            elif type(task) is Activity and not task.is_held:
                 self.changes.marks.append((Mark.ACTIVITY_TASK_ADDED, task.queue, 0))
         task.ready_at = self.now
         self.ready.append(task)

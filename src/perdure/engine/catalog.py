@@ -9,6 +9,9 @@ import copy
 from collections.abc import Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from perdure.core.gates import OPEN, Gate
 from perdure.core.queue_settings import limits_of
 from perdure.core.records import Queue
 from perdure.core.routing import Deployment, QueueSettings, Routing
@@ -40,7 +43,8 @@ class Catalog:
         self.revision, self.settings = found.revision, found.settings
         self.deployments = {(d.namespace_id, d.name): d for d in found.deployments}
         limits = {queue: limits_of(settings) for queue, settings in found.settings.items()}
-        self.routing = Routing(found.deployments, limits)
+        gates = {queue: each.gate for queue, each in found.settings.items() if each.gate != OPEN}
+        self.routing = Routing(found.deployments, limits, gates)
         for callback in self.on_change:
             callback()
 
@@ -68,6 +72,17 @@ class Catalog:
             return changed
 
         return await self._write(plan())
+
+    async def change_gates(self, scopes: list[Queue], rule: Callable[[Gate], Gate]) -> None:
+        """All of them change, or none."""
+
+        def plan() -> Plan[None]:
+            yield from store.begin_change()
+            for scope in scopes:
+                settings = yield from store.load_settings(scope)
+                yield from store.save_settings(scope, replace(settings, gate=rule(settings.gate)))
+
+        await self._write(plan())
 
     async def _write(self, plan: Plan[T]) -> T:
         outcome = await self._database.write(plan)

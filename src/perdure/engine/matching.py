@@ -17,6 +17,7 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 
 from perdure.api.errors import Unavailable
 from perdure.core import leases
+from perdure.core.gates import Passage
 from perdure.core.leases import Grant, Holder
 from perdure.core.records import AnyTask, Namespace, Queue, QueueKind, queue_of
 from perdure.core.routing import NO_LIMITS, UNVERSIONED, Limits
@@ -29,6 +30,7 @@ from perdure.engine.cache import Operation
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
 from perdure.engine.news import News
+from perdure.engine.permits import Permits
 from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
 from perdure.store import catalog as catalog_store
@@ -55,6 +57,8 @@ class Poller:
     worker: str
     # The worker is in this process and will not act on a workflow task before it commits.
     runs_ahead: bool = False
+    # The queue for which a sticky one stands.
+    normal_queue: str = ""
     reply: asyncio.Future[Grant | None] = field(init=False)
     # The workflow from which it may hold a lease.
     workflow_id: str = ""
@@ -72,10 +76,15 @@ class Line:
     queue: Queue
     version: str
     limits: Limits = NO_LIMITS
+    normal_queue: str = ""
+    passage: Passage | None = None
+    admitted_at: float = 0.0
     backlog: Backlog = field(default_factory=Backlog)
     pollers: dict[Poller, None] = field(default_factory=dict)
     # The pollers that have not been given a task to lease.
     waiting: OrderedDict[Poller, None] = field(default_factory=OrderedDict)
+    # The pollers of drained builds, which get nothing.
+    benched: set[Poller] = field(default_factory=set)
     polled_at: float = 0.0
     # Its last poller hung up, or its worker said that it was stopping.
     deserted: bool = False
@@ -95,9 +104,11 @@ class Matching:
         self._catalog = catalog
         self._wakeups = wakeups
         self.budgets = Budgets(database, clock, self._match_limited)
+        self.permits = Permits(database, writer, clock, self._match_starved)
         self._loop = asyncio.get_running_loop()
         self._lines: dict[tuple[Queue, str], Line] = {}
         self._limited: dict[tuple[int, str], list[Line]] = {}
+        self._starved: set[Line] = set()
         self._stopped_workers: dict[tuple[int, str], float] = {}
         self._to_refill: dict[Line, None] = {}
         self._refills_due = asyncio.Event()
@@ -110,6 +121,9 @@ class Matching:
         if self.has_stopped(poller.namespace, poller.worker):
             return None
         line = self._line(poller.queue, poller.holder.version)
+        if poller.normal_queue != line.normal_queue and poller.normal_queue:
+            line.normal_queue = poller.normal_queue
+            self._set_passage(line)
         if line.backlog and line.backlog.is_partial:
             self._look_again(line)
         line.pollers[poller] = None
@@ -118,8 +132,12 @@ class Matching:
         try:
             while not poller.ended:
                 poller.reply, poller.workflow_id = self._loop.create_future(), ""
-                line.waiting[poller] = None
-                self._match(line)
+                if line.passage and poller.holder.build_id in line.passage.own.drained:
+                    line.benched.add(poller)
+                    line.deserted = line.queue.kind is QueueKind.STICKY
+                else:
+                    line.waiting[poller] = None
+                    self._match(line)
                 if grant := await poller.reply:
                     return grant
                 for budget, moment in poller.spent:  # The task was gone.
@@ -128,6 +146,7 @@ class Matching:
             return None
         except BaseException:
             line.waiting.pop(poller, None)
+            line.benched.discard(poller)
             line.deserted = len(line.pollers) == 1
             if poller.workflow_id:  # It took a hint with it.
                 self._doubt(line)
@@ -161,6 +180,8 @@ class Matching:
 
     def hear_of(self, news: News) -> None:
         """Follow the tasks that another process has made, and those that its pollers take."""
+        if news.changed:
+            self.permits.doubt()
         for queue, version, lane, task in news.claims:
             if line := self._lines.get((queue, version)):
                 line.backlog.discard(lane, task)
@@ -197,6 +218,7 @@ class Matching:
         return bool(self._stopped_workers) and (namespace.id, worker) in self._stopped_workers
 
     def doubt_all(self) -> None:
+        self.permits.doubt()
         for line in self._lines.values():
             self._doubt(line)
 
@@ -252,7 +274,7 @@ class Matching:
         backlog = line.backlog
         while line.waiting and backlog and not line.held:
             lane, budgets = self._choose(line)
-            if lane is None:
+            if lane is None or (line.passage and not self._may_pass(line, line.passage)):
                 break
             poller = line.waiting.popitem(last=False)[0]
             if poller.reply.done():  # Cancelled, and not yet awake to leave the line.
@@ -261,7 +283,10 @@ class Matching:
             self._wakeups.tell_claim(line.queue, line.version, lane.name, task)
             if budgets:
                 poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]
-            self._lease(poller, task.workflow_id, task.task_id, task.ready_at)
+            if line.passage and line.passage.metered:
+                self._lease_by_permit(line, line.passage, poller, lane.name, task)
+            else:
+                self._lease(poller, task.workflow_id, task.task_id, task.ready_at)
         if not line.waiting:
             return
         if backlog.is_stalled or (backlog.is_partial and not backlog):
@@ -273,6 +298,8 @@ class Matching:
     def _hand_off(self, line: Line, workflow_id: str, task: AnyTask) -> bool:
         """Give the task to a waiting poller, if there is nothing to weigh it against."""
         if not line.waiting or line.backlog or line.held or line.limits is not NO_LIMITS:
+            return False
+        if line.passage:
             return False
         poller = line.waiting.popitem(last=False)[0]
         if poller.reply.done():
@@ -289,6 +316,44 @@ class Matching:
             _may_run_ahead if poller.runs_ahead else _is_miss,
         )
         self._writer.submit(workflow_id, operation)
+
+    def _may_pass(self, line: Line, passage: Passage) -> bool:
+        if passage.own.paused_at:
+            return False
+        if self.permits.has_room(passage):
+            return True
+        self._starved.add(line)
+        return False
+
+    def _lease_by_permit(
+        self, line: Line, passage: Passage, poller: Poller, lane: str, task: Ready
+    ) -> None:
+        """Nothing is said before the commit, which may refuse the lease."""
+        permit, settle = self.permits.give(passage)
+        line.admitted_at = self._loop.time()
+
+        def conclude(_: object) -> None:
+            settle()
+            if permit.is_refused:
+                line.backlog.add(lane, task)
+                self._match(line)
+
+        poller.workflow_id, poller.ready_at = task.workflow_id, task.ready_at
+        poller.reply.add_done_callback(conclude)
+        rule = partial(
+            leases.lease,
+            task_id=task.task_id,
+            queue=line.queue,
+            holder=poller.holder,
+            permit=permit,
+        )
+        self._writer.submit(task.workflow_id, Operation(poller.namespace, rule, poller.reply))
+
+    def _match_starved(self) -> None:
+        """Queues that share a namespace's cap take turns."""
+        lines, self._starved = self._starved, set()
+        for line in sorted(lines, key=lambda line: line.admitted_at):
+            self._match(line)
 
     def _choose(self, line: Line) -> tuple[Lane | None, list[Budget]]:
         """The lane that gives the next task, and the budgets that the task is charged to."""
@@ -310,7 +375,14 @@ class Matching:
             self._refills_due.set()
 
     def _follow_catalog(self) -> None:
+        self.permits.forget()
         self._index_limited()
+        for line in self._lines.values():
+            drained = line.passage.own.drained if line.passage else {}
+            moved = [p for p in line.waiting if p.holder.build_id in drained] if drained else []
+            for poller in [*moved, *line.benched]:  # Each finds its place again.
+                line.deserted = False
+                self._dismiss(line, poller)
         self.doubt_all()
 
     def _index_limited(self) -> None:
@@ -321,8 +393,15 @@ class Matching:
     def _set_limits(self, line: Line) -> None:
         line.limits = self._catalog.routing.limits.get(line.queue, NO_LIMITS)
         line.backlog.weights = line.limits.weights
+        self._set_passage(line)
         if line.limits.slows:
             self._limited.setdefault((line.queue.namespace_id, line.queue.name), []).append(line)
+
+    def _set_passage(self, line: Line) -> None:
+        home = line.queue
+        if home.kind is QueueKind.STICKY:
+            home = Queue(home.namespace_id, QueueKind.WORKFLOW, line.normal_queue or home.name)
+        line.passage = self._catalog.routing.passage(home)
 
     def _match_limited(self, account: Account) -> None:
         lines = self._limited.get((account.namespace_id, account.queue), [])
@@ -351,10 +430,15 @@ class Matching:
 
     def _end(self, line: Line, poller: Poller) -> None:
         poller.ended = True
-        if poller in line.waiting:  # Or else a lease is on its way, and it takes that.
-            del line.waiting[poller]
-            if not poller.reply.done():
-                poller.reply.set_result(None)
+        # Or else a lease is on its way, and it takes that.
+        if poller in line.waiting or poller in line.benched:
+            self._dismiss(line, poller)
+
+    def _dismiss(self, line: Line, poller: Poller) -> None:
+        line.waiting.pop(poller, None)
+        line.benched.discard(poller)
+        if not poller.reply.done():
+            poller.reply.set_result(None)
 
 
 def _refill_plan(asks: list[tuple[Share, Ask]]) -> Plan[tuple[list[Found], int]]:

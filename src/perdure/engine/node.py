@@ -150,6 +150,7 @@ class Node:
         self.writer.start(self.background)
         self.background.repeat(self.matching.refill_once)
         self.background.repeat(self.matching.budgets.reserve_once)
+        self.background.repeat(self.matching.permits.look_once)
         self.background.repeat(self.roster.announce_once)
         self.background.repeat(self.deadlines.alarm.serve_once)
         self.background.repeat(self.scheduler.alarm.serve_once)
@@ -175,9 +176,9 @@ class Node:
             self._outage = False
             self.lost_track()
 
-    def holder(self, identity: str, deployment: WorkerDeploymentOptions) -> Holder:
-        version = versions.of_worker(deployment)
-        return Holder(check_length("identity", identity), self.ids.nonce(), version)
+    def holder(self, identity: str, deployment: WorkerDeploymentOptions, build: str = "") -> Holder:
+        version, build = versions.of_worker(deployment), deployment.build_id or build
+        return Holder(check_length("identity", identity), self.ids.nonce(), version, build)
 
     def release(self, namespace: Namespace, workflow_id: str, holder: Holder) -> None:
         """Take back what a call may have leased, now that its reply will never be sent."""
@@ -204,6 +205,9 @@ class Node:
 
     def workflow_committed(self, workflow: Workflow, version: int, changes: Changes) -> None:
         self.wakeups.tell_commit(workflow, version, changes.ready)
+        if self.catalog.routing.gates:
+            self.matching.permits.doubt()
+            self.matching.permits.follow(workflow.namespace, changes.entries, self.background)
         if changes.marks:
             self.tallies.note(workflow.namespace.id, workflow.now, changes.marks)
 
@@ -254,6 +258,7 @@ class Node:
         if self.wakeups.are_working:
             await asyncio.sleep(REST_S)
         self.lost_track()
+        await self.catalog.refresh()
 
     async def _catch_up_once(self) -> None:
         await self._astray.wait()

@@ -2,10 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from perdure.core.gates import admit
 from perdure.core.letters import Mail
 from perdure.core.workflow import Changes, NotLoaded, Workflow
 from perdure.engine.cache import Slot
-from perdure.store import attributes
+from perdure.store import attributes, meters
 from perdure.store import workflows as store
 from perdure.store.database import Plan
 from perdure.store.duties import Fence
@@ -33,7 +34,25 @@ def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[
 
 
 def commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
-    """Save the writes and confirm the rest. Return the workflows that were up to date."""
+    """Save the writes and confirm the rest. Return the workflows that need no deciding again."""
+    gates = {
+        s: g for each in batch for entry in each.changes.entries for s, g in entry.gates.items()
+    }
+    if not gates:
+        return (yield from _commit(batch, version))
+    before = yield from meters.with_leases((yield from meters.lock(gates)), gates)
+    trial, after = dict(before), dict(before)
+    batch = [sealed for sealed in batch if admit(sealed.changes.entries, trial)]
+    current = yield from _commit(batch, version)
+    for sealed in batch:
+        if sealed.slot.key in current:
+            for entry in sealed.changes.entries:
+                entry.enter(after)
+    yield from meters.save(after, before)
+    return current
+
+
+def _commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
     for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
         if not (yield from fence.holds()):
             batch = [sealed for sealed in batch if sealed.fence is not fence]

@@ -27,6 +27,7 @@ from perdure.engine.cache import Cache, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
 from perdure.engine.plans import Sealed
+from perdure.store import meters
 from perdure.store import workflows as store
 from perdure.store.database import Database, Runner
 from perdure.store.duties import Fence
@@ -404,6 +405,8 @@ class Writer:
         version = self._ids.nonce()
         try:
             async with self._database.transaction() as run:
+                if self._environment.routing().gates:  # In the order of every other commit.
+                    await run(meters.lock_namespace(slot.key[0]))
                 await run(store.versions([slot.key], lock=True))
                 slot.forget_state()
                 while slot.undecided and not slot.decided:

@@ -87,7 +87,8 @@ def place_of(workflow: Workflow, item: Item) -> Row:
         return *_in_queue(workflow, item, run.pin), stage, home, item.ready_at
     if item.started_at:
         return kind, run.pin, *_IN_NO_QUEUE, _LEASED, home, item.started_at
-    return kind, run.pin, *_IN_NO_QUEUE, _DELAYED, home, item.scheduled_at
+    stage = _HELD if type(item) is Activity and item.is_held else _DELAYED
+    return kind, run.pin, *_IN_NO_QUEUE, stage, home, item.scheduled_at
 
 
 def _in_queue(workflow: Workflow, task: WorkflowTask | Activity | Query, pin: str) -> Row:
@@ -131,6 +132,14 @@ def count_leased(queue: Queue) -> Plan[int]:
     else:
         rows = yield from fetch(f"SELECT count(*) {_AT_STAGE}", *args)
     return int(rows[0][0])
+
+
+def list_held(queue: Queue) -> Plan[list[tuple[str, int]]]:
+    rows = yield from fetch(
+        f"SELECT workflow_id, id {_AT_STAGE} AND home = $4",
+        *(queue.namespace_id, _HELD, int(queue.kind), queue.name),
+    )
+    return [(workflow_id, item_id) for workflow_id, item_id in rows]
 
 
 def list_leases(queue: Queue, limit: int) -> Plan[list[Lease]]:

@@ -47,6 +47,7 @@ class Ask(Struct, frozen=True, gc=False):
     deployment_name: str
     build_id: str
     rate: float | None
+    normal_queue: str
 
 
 @serves
@@ -68,8 +69,8 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
     kind, rate = ask.kind, ask.rate
     namespace = await node.namespaces.named(ask.namespace)
     queue = Queue(namespace.id, kind, ask.queue)
-    holder = Holder(ask.identity, node.ids.nonce(), ask.version)
-    poller = Poller(namespace, queue, holder, ask.worker, caller.in_process)
+    holder = Holder(ask.identity, node.ids.nonce(), ask.version, ask.build_id)
+    poller = Poller(namespace, queue, holder, ask.worker, caller.in_process, ask.normal_queue)
     sighting = None
     if kind is not QueueKind.STICKY:
         if holder.version and holder.version not in node.catalog.routing.route(queue).members:
@@ -131,6 +132,7 @@ def _read(data: bytes, request_type: type[Poll]) -> Ask:
         fields.check_length("deployment_name", options.deployment_name),
         fields.check_length("build_id", build_id or getattr(request, "binary_checksum", "")),
         rate,
+        request.task_queue.normal_name,
     )
 
 

@@ -19,7 +19,8 @@ async def respond_workflow_task_completed(
     namespace, token = await open_token(node, request.namespace, request.task_token)
     if request.intermediate_page or request.page_number:
         fields.refuse_unbuilt(request, "intermediate_page", "page_number")
-    holder = node.holder(request.identity, request.deployment_options)
+    build_id = request.worker_version_stamp.build_id or request.binary_checksum
+    holder = node.holder(request.identity, request.deployment_options, build_id)
     if node.matching.has_stopped(namespace, request.worker_instance_key):
         request.ClearField("sticky_attributes")
         request.return_new_workflow_task = request.force_create_new_workflow_task
