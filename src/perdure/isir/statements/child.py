@@ -13,10 +13,13 @@ from perdure.isir.statements.readings import MAX_MEMORY_BYTES, Doubt, ReaderFail
 
 def answer(pdf: bytes, page: int | None) -> bytes:
     try:
+        import cv2
+
         from perdure.isir.statements.pdf import open_pages
         from perdure.isir.statements.reader import read_document
     except ModuleNotFoundError as error:
         raise ReaderFailed(f"{error}: install perdure[isir].") from None
+    cv2.setNumThreads(0)  # One document, one core.
     if page is None:
         return msgspec.json.encode(read_document(pdf))
     pages = open_pages(pdf)
