@@ -12,7 +12,6 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
-from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -137,8 +136,7 @@ class WorkflowTasks:
             else:
                 keep = await self._take_turn(run, task, events[-1])
         except (Exception, SystemExit) as error:
-            with suppress(ServiceError):  # Unreported, the task times out, to the same effect.
-                await self._report_failure(task, error)
+            await self._report_failure(task, error)
         finally:
             if run is not None:
                 self._put_back(run_id, run, keep)
@@ -268,13 +266,22 @@ class WorkflowTasks:
             )
             if routine or isinstance(error, Unavailable):
                 return
-        else:
+        if isinstance(error, NeverYields):
+            self._quarantine.admit(task.workflow_execution.run_id, error)
+        try:
+            await self._send_failure(task, error)
+        except NotFound:
+            if isinstance(error, HistoryMismatch):
+                return  # The task's events never committed, so they need not fit the stored ones.
+        except ServiceError:
+            pass  # Unreported, the task times out, to the same effect.
+        if not isinstance(error, ServiceError):
             unexpected = None if isinstance(error, PerdureError) else error
             log.error(
                 "workflow %r is waiting for a fix: %s", workflow_id, error, exc_info=unexpected
             )
-        if isinstance(error, NeverYields):
-            self._quarantine.admit(task.workflow_execution.run_id, error)
+
+    async def _send_failure(self, task: Task, error: BaseException) -> None:
         if task.HasField("query"):
             await self._send_answer(task, failed_query(error))
             return
