@@ -15,7 +15,16 @@ app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs
 app.command("perdure.cli.worker:worker", name="worker", help="Run a module's workflows.")
 app.command("perdure.cli.console:console", name="console", help="Serve the console alone.")
 app.command("perdure.cli.migrate:migrate", name="migrate", help="Bring the schema up to date.")
-app.command("perdure.cli.namespace:app", name="namespace", help="See the namespaces.")
+app.command(
+    "perdure.cli.namespace:app", name="namespace", help="See namespaces, and set retention."
+)
+app.command("perdure.cli.upkeep:repair_pass", name="repair-pass", help="Get stalled runs going.")
+app.command(
+    "perdure.cli.upkeep:rebuild_projections",
+    name="rebuild-projections",
+    help="Rebuild what lists and searches read.",
+)
+app.command("perdure.cli.upkeep:prune", name="prune", help="Delete runs past their retention.")
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
 app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
 

@@ -1,12 +1,17 @@
 """`perdure namespace`."""
 
+from typing import TYPE_CHECKING
+
 import msgspec
 from cyclopts import App
 
 from perdure.cli.records import print_json, print_table
 from perdure.cli.targets import HERE, Target
 
-app = App(name="namespace", help="See the namespaces.")
+if TYPE_CHECKING:
+    from perdure.operator.retention import RetentionStatus
+
+app = App(name="namespace", help="See namespaces, and set retention.")
 
 
 @app.command(name="list")
@@ -19,3 +24,30 @@ def list_(*, target: Target = HERE) -> None:
         print_json(found)
     else:
         print_table(msgspec.to_builtins(found.namespaces), "There is no namespace.")
+
+
+@app.command
+def retention(period: str | None = None, /, *, target: Target = HERE) -> None:
+    """Show how long closed runs are kept, or set that.
+
+    Parameters
+    ----------
+    period
+        Such as 30d or 12h, or `forever`. It also applies to runs that have already closed.
+    """
+    from perdure.operator.retention import retention_status, set_retention
+
+    status = target.ask(retention_status) if period is None else target.ask(set_retention, period)
+    print_retention(status, target)
+
+
+def print_retention(status: "RetentionStatus", target: Target) -> None:
+    if target.json:
+        print_json(status)
+    elif (days := status.retention_days) is None:
+        print(f"The namespace {status.namespace!r} keeps closed runs for ever.")
+    else:
+        period = f"{days:g}d" if days.is_integer() else f"{days * 24:g}h"
+        expired = f"{'more than ' * status.scan_pressure}{status.expired_run_count}"
+        print(f"The namespace {status.namespace!r} keeps closed runs for {period}.")
+        print(f"Runs past that, and due to be deleted: {expired}.")

@@ -9,6 +9,7 @@ from temporalio.api.query.v1 import WorkflowQueryResult
 from perdure.api import enums
 from perdure.core import endings, queries
 from perdure.core.records import Query
+from perdure.core.time import Instant
 from perdure.core.workflow import Workflow
 
 
@@ -26,9 +27,16 @@ def delete(workflow: Workflow, run_id: str) -> None:
     workflow.forget_run(run)
 
 
-def delete_all(workflow: Workflow, run_ids: list[str]) -> int:
-    """Delete those of the runs that are still there, and return how many they were."""
+def delete_all(
+    workflow: Workflow, run_ids: list[str], closed_before: Instant | None = None
+) -> list[str]:
+    """Delete those of the runs that are still there, and return their IDs.
+
+    Whether a run has expired is asked of the run itself, as its summary could be wrong.
+    """
     found = [run_id for run_id in run_ids if workflow.has_run(run_id)]
+    if closed_before is not None:
+        found = [each for each in found if 0 < workflow.find_run(each).closed_at < closed_before]
     for run_id in found:
         delete(workflow, run_id)
-    return len(found)
+    return found

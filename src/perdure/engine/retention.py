@@ -15,7 +15,7 @@ from perdure.engine.clock import Clock
 from perdure.engine.duty import Duty
 from perdure.engine.namespaces import Namespaces
 from perdure.engine.writer import Writer
-from perdure.store import batches, retention, summaries
+from perdure.store import batches, projections, retention, summaries
 from perdure.store.database import Database
 from perdure.store.duties import Fence
 
@@ -23,6 +23,9 @@ PAGE = 128
 REST_S = 10.0
 # By then every process has seen that a namespace is deleted, and has stopped adding to it.
 NOTICE = 15 * SECOND
+
+# By run ID: whether it was deleted, or why that failed.
+Outcomes = dict[str, bool | BaseException]
 
 
 class Retention:
@@ -34,7 +37,7 @@ class Retention:
         self._namespaces = namespaces
         self._duty = duty
         self._clock = clock
-        self._page = PAGE
+        self.page = PAGE
 
     async def serve_once(self) -> None:
         await asyncio.sleep(random.uniform(REST_S / 2, REST_S))
@@ -57,11 +60,28 @@ class Retention:
                 deleted += await self._expire(fence, namespace, now - namespace.retention)
         return deleted
 
+    async def expire(
+        self,
+        namespace: Namespace,
+        runs: list[Execution],
+        before: Instant,
+        fence: Fence | None = None,
+    ) -> Outcomes:
+        """Delete those of the runs that closed before the instant."""
+        outcomes = await self._delete(fence, namespace, runs, before)
+        # A summary that is wrong would otherwise stay at the head of the expired for ever.
+        if spared := {
+            r.run_id: (namespace.id, r.workflow_id) for r in runs if not outcomes[r.run_id]
+        }:
+            await self._database.write(projections.rebuild(spared, spared))
+            await self._database.write(projections.clear_remains(spared))
+        return outcomes
+
     async def _expire(self, fence: Fence, namespace: Namespace, before: Instant) -> int:
-        runs = await self._database.read(summaries.closed_before(namespace.id, before, self._page))
+        runs = await self._database.read(summaries.closed_before(namespace.id, before, self.page))
         if jobs := await self._database.read(batches.closed_before(namespace.id, before, PAGE)):
             await self._database.write(fence.guard(batches.remove(namespace.id, jobs)))
-        return len(jobs) + await self._delete(fence, namespace, runs)
+        return len(jobs) + _deleted(await self.expire(namespace, runs, before, fence))
 
     async def _dismantle(self, fence: Fence, namespace: Namespace) -> int:
         # The row stays, so that its ID is never given to another. A new name frees the old one.
@@ -71,23 +91,40 @@ class Retention:
             await self._namespaces.change(
                 namespace, lambda found: replace(found, name=retired_name)
             )
-        runs = await self._database.read(retention.any_runs(namespace.id, self._page))
-        return await self._delete(fence, namespace, runs)
+        runs = await self._database.read(retention.any_runs(namespace.id, self.page))
+        return _deleted(await self._delete(fence, namespace, runs, None))
 
-    async def _delete(self, fence: Fence, namespace: Namespace, runs: list[Execution]) -> int:
+    async def _delete(
+        self,
+        fence: Fence | None,
+        namespace: Namespace,
+        runs: list[Execution],
+        before: Instant | None,
+    ) -> Outcomes:
         run_ids = defaultdict(list)
         for run in runs:
             run_ids[run.workflow_id].append(run.run_id)
-        outcomes = await asyncio.gather(
+        write = partial(self._writer.run_fenced, fence) if fence else self._writer.run
+        replies = await asyncio.gather(
             *(
-                self._writer.run_fenced(
-                    fence, namespace, name, partial(deletions.delete_all, run_ids=ids)
+                write(
+                    namespace,
+                    name,
+                    partial(deletions.delete_all, run_ids=ids, closed_before=before),
                 )
                 for name, ids in run_ids.items()
             ),
             return_exceptions=True,
         )
         # A page of very long histories can be more than one transaction has time for.
-        stalled = any(isinstance(outcome, Unavailable) for outcome in outcomes)
-        self._page = 1 if stalled else min(2 * self._page, PAGE)
-        return sum(outcome for outcome in outcomes if isinstance(outcome, int))
+        stalled = any(isinstance(reply, Unavailable) for reply in replies)
+        self.page = 1 if stalled else min(2 * self.page, PAGE)
+        return {
+            run_id: reply if isinstance(reply, BaseException) else run_id in reply
+            for ids, reply in zip(run_ids.values(), replies, strict=True)
+            for run_id in ids
+        }
+
+
+def _deleted(outcomes: Outcomes) -> int:
+    return sum(outcome is True for outcome in outcomes.values())

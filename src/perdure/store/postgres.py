@@ -8,7 +8,7 @@ statement. Behind a pooler, every transaction brings its own settings.
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any, Self
 
@@ -28,9 +28,14 @@ DIALECT = {
     "churned": "WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_cost_delay = 0)",
 }
 LIST_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'perdure'"
+SIZE = (
+    "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
+    " WHERE relkind = 'r' AND relnamespace = 'perdure'::regnamespace"
+)
 MIGRATION_LOCK = int.from_bytes(b"perdure")
 PATIENCE_S = 10
 SEARCH_PATIENCE_S = 60
+RECLAIM_S = 45
 # Connections of each kind, so that no number of reads can keep a commit waiting.
 READS, WRITES, SEARCHES = 4, 3, 3
 LOOK_S = 0.25
@@ -132,20 +137,44 @@ class Postgres:
             raise Unavailable(f"PostgreSQL: {what} is missing from the schema perdure")
         return int(micros) * 1000
 
+    async def reclaim(self) -> int:
+        [(before,)] = await self.search(fetch(SIZE))
+        tables = ", ".join(f"perdure.{table}" for table in self._tables)
+        try:
+            session = await self._searches.take()
+            try:  # It cannot run in a transaction. What it has no time for is left to autovacuum.
+                with suppress(asyncpg.QueryCanceledError, TimeoutError):
+                    await session.connection.execute(
+                        f"VACUUM (SKIP_LOCKED) {tables}", timeout=RECLAIM_S
+                    )
+            finally:
+                session.connection.terminate()
+                self._searches.give_back(session)
+        except FAULTS as error:
+            raise Unavailable(f"PostgreSQL: {describe(error)}") from error
+        [(after,)] = await self.search(fetch(SIZE))
+        return max(0, int(before - after))
+
     async def close(self) -> None:
         for pool in self._pools:
             pool.close()
 
-    async def _migrate(self) -> None:
+    @asynccontextmanager
+    async def altering(self) -> AsyncIterator[Runner]:
+        """A transaction with no time limit, of which there is one at a time among all processes."""
         async with self._use(self._searches, None, writes=True) as run:
             await run(change("SET LOCAL statement_timeout = 0"))
             await run(change("SET LOCAL synchronous_commit = on"))
             await run(fetch("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK))
+            yield run
+        self._searches.drop_idle()
+
+    async def _migrate(self) -> None:
+        async with self.altering() as run:
             # Asked first, because even IF NOT EXISTS needs the right to create schemas.
             if not await run(fetch("SELECT 1 FROM pg_namespace WHERE nspname = 'perdure'")):
                 await run(change("CREATE SCHEMA perdure"))
             await run(schema.migrate(self.name, LIST_TABLES, DIALECT))
-        self._searches.drop_idle()
 
     @asynccontextmanager
     async def _use(

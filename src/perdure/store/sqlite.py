@@ -16,7 +16,7 @@ import apsw
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
-from perdure.store.database import Plan, Runner, Statement, T, Together
+from perdure.store.database import Plan, Runner, Statement, T, Together, fetch
 from perdure.store.thread import Thread
 
 MEMORY = ":memory:"
@@ -33,6 +33,8 @@ LOCK_RETRY_S = 0.001
 QUIET_LOOK_S, BUSY_LOOK_S, LATELY_S = 0.1, 0.005, 2.0
 MOST_ROWS = 128
 SMALLEST_PAGE = 512
+# Space is given back in short transactions, so that other writes come in between.
+RECLAIM_PAGES, RECLAIM_S = 1024, 45
 # Faults of the machine rather than of the statement.
 OUTAGES = (
     apsw.BusyError,
@@ -81,6 +83,14 @@ class Connection:
             self.roll_back()
             raise
         return result
+
+    def checkpoint(self) -> None:
+        """Fold the log into the file and empty it, as far as that needs no waiting for readers."""
+        self.sqlite.set_busy_handler(None)
+        try:
+            self.sqlite.pragma("wal_checkpoint", "truncate")
+        finally:
+            self.sqlite.set_busy_handler(_wait_for_lock)
 
     def roll_back(self) -> None:
         if self.sqlite.in_transaction:
@@ -186,6 +196,16 @@ class Sqlite:
         await self.write(schema.inspect(self.name, LIST_TABLES))
         return time.time_ns()
 
+    async def reclaim(self) -> int:
+        before = await self.read(_size())
+        ends_at = time.monotonic() + RECLAIM_S
+        for _ in range(0, await self.read(_pragma("freelist_count")), RECLAIM_PAGES):
+            if time.monotonic() < ends_at:
+                await self.write(fetch(f"PRAGMA incremental_vacuum({RECLAIM_PAGES})"))
+        async with self._writing:  # The file is cut only by a checkpoint.
+            await self._writer.call(self._writer.checkpoint)
+        return max(0, before - await self.read(_size()))
+
     async def close(self) -> None:
         async with self._writing:
             await self._disconnect()
@@ -271,6 +291,15 @@ def _closing(connection: Connection) -> Iterator[Connection]:
         yield connection
     finally:
         connection.sqlite.close()
+
+
+def _pragma(name: str) -> Plan[int]:
+    [(value,)] = yield from fetch(f"PRAGMA {name}")
+    return int(value)
+
+
+def _size() -> Plan[int]:
+    return (yield from _pragma("page_count")) * (yield from _pragma("page_size"))
 
 
 def _wait_for_lock(attempts: int) -> bool:

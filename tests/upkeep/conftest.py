@@ -1,11 +1,17 @@
 """Damage done to stored rows behind the engine's back, and what the operator then sees."""
 
-from perdure.engine import Caller
+import asyncio
+import json
+
+import pytest
+
+from perdure.cli import app
+from perdure.engine import Caller, Engine, Settings
 from perdure.operator.integrity import assess
 from perdure.operator.operations import Desk, LocalOperator
 from perdure.store.database import change, fetch
 from tests.engine.conftest import EngineWire
-from tests.workflows.wire import memo
+from tests.workflows.wire import memo, new_id
 
 TAGGED = {"indexed_fields": memo(BinaryChecksums=["b"])["fields"]}
 
@@ -16,6 +22,9 @@ class Bench(EngineWire):
     @property
     def operator(self):
         return LocalOperator(self.engine, self.namespace, in_process=True)
+
+    def sibling(self):
+        return Bench(self.engine, new_id())
 
     async def execute(self, sql, *args):
         return await self.node.database.write(change(sql, *args))
@@ -39,3 +48,43 @@ class Bench(EngineWire):
 
     async def warnings(self):
         return {check.name for check in (await self.integrity()).checks if check.status != "ok"}
+
+
+async def _bench(database, queue):
+    engine = await Engine.open(database, Settings(suggest_continue_as_new_events=6))
+    yield Bench(engine, queue)
+    await engine.close()
+
+
+@pytest.fixture
+async def bench(database, queue):
+    """On both stores."""
+    async for each in _bench(database, queue):
+        yield each
+
+
+@pytest.fixture
+async def memory_bench(queue):
+    async for each in _bench(":memory:", queue):
+        yield each
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Return what it printed, as data if that is JSON."""
+
+    def run(words):
+        try:
+            app(words)
+        except SystemExit as stopped:
+            return stopped.code
+        return 0
+
+    async def cli(*words, status=0):
+        capsys.readouterr()
+        ended = await asyncio.to_thread(run, [str(word) for word in words])
+        printed = capsys.readouterr()
+        assert (ended or 0) == status, printed
+        return json.loads(printed.out) if "--json" in words else printed.out
+
+    return cli

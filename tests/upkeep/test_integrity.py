@@ -2,20 +2,11 @@
 
 import asyncio
 
-import pytest
-
 from perdure.core.time import SECOND
-from perdure.engine import Engine, Settings, survey
+from perdure.engine import survey
 from tests.harness import eventually
-from tests.operator.damage import TAGGED, Bench
+from tests.upkeep.conftest import TAGGED
 from tests.workflows.commands import activity, complete, timer
-
-
-@pytest.fixture
-async def bench(database, queue):
-    engine = await Engine.open(database, Settings(suggest_continue_as_new_events=6))
-    yield Bench(engine, queue)
-    await engine.close()
 
 
 async def test_history_figures_follow_the_runs(bench):

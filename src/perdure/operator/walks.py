@@ -1,0 +1,51 @@
+"""Work on every run of a namespace goes in short calls, each of which says where it stopped."""
+
+import base64
+import time
+from collections.abc import Iterator
+from typing import Annotated, TypeAlias, TypeVar
+
+import msgspec
+
+from perdure.api.errors import InvalidArgument
+from perdure.core.literals import LARGEST
+
+CALL_S = 2.0
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+_Number: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
+_Text: TypeAlias = Annotated[str, msgspec.Meta(pattern="^[^\\x00]*$")]
+
+
+class Cursor(msgspec.Struct, array_like=True):
+    """After which run, by ID alone or in the order of the summaries."""
+
+    by_start: bool = False
+    started_at: _Number = 0
+    run_id: _Text = ""
+    runs_done: _Number = 0
+
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode()
+
+    @classmethod
+    def read(cls, text: str) -> "Cursor":
+        try:
+            return msgspec.json.decode(base64.urlsafe_b64decode(text), type=cls) if text else cls()
+        except (ValueError, msgspec.DecodeError):
+            raise InvalidArgument("cursor is not one that this server issued") from None
+
+
+def turns() -> Iterator[None]:
+    """One turn, and more until the call has had its time."""
+    ends_at = time.monotonic() + CALL_S
+    yield
+    while time.monotonic() < ends_at:
+        yield
+
+
+def added(earlier: R, later: R, *names: str) -> R:
+    """The later call's report, with these fields summed over both."""
+    sums = {name: getattr(earlier, name) + getattr(later, name) for name in names}
+    return msgspec.structs.replace(later, **sums)

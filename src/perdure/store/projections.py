@@ -1,0 +1,75 @@
+"""Rebuilding summaries and terms while runs are being written, and clearing what runs left behind.
+
+Each plan first takes the row locks that the write path takes, and in the same order. So it reads
+a run as it is when its own transaction commits, and can never put back an older summary.
+"""
+
+from collections.abc import Collection
+
+from perdure.store import inspection, summaries, workflows
+from perdure.store.database import Plan, change, fetch
+from perdure.store.findings import Finding, Flaw
+from perdure.store.workflows import KEY, RUN_TABLES, Key
+
+_OF_RUN = f"{KEY}, run_id text"
+
+
+def count_runs(namespace_id: int) -> Plan[int]:
+    [(runs,)] = yield from fetch("SELECT count(*) FROM runs WHERE namespace_id = $1", namespace_id)
+    return int(runs)
+
+
+def summaries_of(lost_ids: Collection[str]) -> Plan[list[Finding]]:
+    """Only its summary says whose a lost run was. No index has it, so this reads them all."""
+    rows = yield from fetch(
+        "SELECT run_id, namespace_id, workflow_id, started_at FROM summaries"
+        " WHERE run_id IN (SELECT run_id FROM given)",
+        columns="run_id text",
+        given=[(run_id,) for run_id in lost_ids],
+    )
+    return [Finding(run_id, Flaw.ORPHANED_SUMMARY, *rest) for run_id, *rest in rows]
+
+
+def rebuild(keys: dict[str, Key], misplaced: Collection[str]) -> Plan[None]:
+    """By run ID. The `misplaced` lack a summary under their key, but may have another."""
+    yield from workflows.versions(set(keys.values()), lock=True)
+    stored = yield from inspection.load(keys, lock=True)
+    readable = {run_id: (each.key, each.run) for run_id, each in stored.items() if each.run}
+    yield from summaries.remove([(key[0], run) for key, run in readable.values()])
+    yield from _remove_summaries([(*keys[each], each) for each in misplaced if each in readable])
+    yield from summaries.save([summaries.project(*key, run) for key, run in readable.values()])
+
+
+def clear_remains(keys: dict[str, Key]) -> Plan[None]:
+    """Remove every row of those of the runs whose own row is gone."""
+    yield from workflows.versions(set(keys.values()), lock=True)
+    stored = yield from inspection.load(keys)
+    gone = sorted((*key, run_id) for run_id, key in keys.items() if run_id not in stored)
+    yield from _remove_summaries(gone)
+    for table in ("terms", *RUN_TABLES):
+        yield from change(
+            f"DELETE FROM {table} WHERE run_id IN (SELECT run_id FROM given)",
+            columns="run_id text",
+            given=[(run_id,) for *_, run_id in gone],
+        )
+    headless = yield from fetch(
+        "SELECT w.namespace_id, w.workflow_id FROM given CROSS JOIN workflows w"
+        " WHERE w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
+        " AND w.run_id = given.run_id",
+        columns=_OF_RUN,
+        given=gone,
+    )
+    for table in ("pending", "workflows"):
+        yield from change(
+            f"DELETE FROM {table} WHERE (namespace_id, workflow_id) IN (SELECT * FROM given)",
+            columns=KEY,
+            given=headless,
+        )
+
+
+def _remove_summaries(runs: list[tuple[int, str, str]]) -> Plan[int]:
+    return change(
+        "DELETE FROM summaries WHERE (namespace_id, workflow_id, run_id) IN (SELECT * FROM given)",
+        columns=_OF_RUN,
+        given=runs,
+    )
