@@ -9,6 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from perdure.api.errors import InvalidArgument, NotFound
+from perdure.feeds import topics
 from perdure.feeds.events import Corrupt
 from perdure.feeds.home import OF_FEED, Home, encode, past
 from perdure.feeds.tables import KEY_BYTES
@@ -36,19 +37,22 @@ class Documents:
 
     _home: Home
 
-    async def put(self, content: bytes, media_type: str = UNKNOWN_TYPE) -> str:
+    async def put(
+        self, content: bytes, media_type: str = UNKNOWN_TYPE, *, about: str | None = None
+    ) -> str:
         """Return its digest. Storing it again changes nothing, or mends a damaged copy."""
         if len(content) > DOCUMENT_BYTES:
             raise InvalidArgument(f"a document is at most {DOCUMENT_BYTES >> 20} MiB")
         if not _MEDIA_TYPE.fullmatch(media_type):
             raise InvalidArgument(f"{media_type!r} is not a media type such as application/pdf")
         document = Document(await asyncio.to_thread(digest_of, content), media_type, content)
-        await self._home.node.database.write(insert(self._home, document))
+        await self._home.node.database.write(insert(self._home, document, about))
         return document.digest
 
     async def get(self, digest: str) -> Document:
         """Raises `Corrupt` rather than return other bytes than were stored."""
         query = f"SELECT media_type, content FROM feed_documents WHERE {OF_FEED} AND digest = $3"
+        query += f" AND {topics.shown('digest')}"
         rows = await self._home.node.database.read(fetch(query, *self._home.key, checked(digest)))
         if not rows:
             raise NotFound(f"the feed {self._home.feed!r} has no document {digest}")
@@ -102,7 +106,8 @@ def checked(digest: str) -> str:
     return digest
 
 
-def insert(home: Home, document: Document) -> Plan[None]:
+def insert(home: Home, document: Document, about: str | None = None) -> Plan[None]:
+    yield from topics.tag(home, document.digest, about)
     yield from change(
         "INSERT INTO feed_documents VALUES ($1, $2, $3, $4, $5)"
         " ON CONFLICT (namespace_id, feed, digest) DO UPDATE SET content = excluded.content"

@@ -19,6 +19,10 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     """As the source sent it. Interpreting it is a projector's job, which can be done again."""
     at: datetime | None = None
     """When the source published it, with a time zone. Until a feed catches up, this is its lag."""
+    about: str | None = None
+    """Its topic, such as a customer. Documents and review items can name one too."""
+    withholds: bool = False
+    """From the commit that stores this event on, nothing about its topic is passed on."""
 
 
 class Batch(Struct, frozen=True):

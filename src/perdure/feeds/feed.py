@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, Self, overload
 
 from typing_extensions import TypeVar
 
@@ -26,6 +26,7 @@ from perdure.feeds.reactions import Action, Reaction
 from perdure.feeds.review import ReviewQueue
 from perdure.feeds.status import FeedStatus, status_of
 from perdure.feeds.tables import Table
+from perdure.feeds.topics import Topics
 
 if TYPE_CHECKING:
     from perdure.sdk.client import Client
@@ -48,6 +49,12 @@ class Archive:
     notes: Notes
     review: ReviewQueue
     budget: Budget
+    topics: Topics
+
+    @classmethod
+    async def at(cls, place: Place, feed: str) -> Self:
+        home = await Home.at(place, feed)
+        return cls(Documents(home), Notes(home), ReviewQueue(home), Budget(home), Topics(home))
 
 
 @dataclass(eq=False)
@@ -191,8 +198,7 @@ class Feed(Generic[V]):
         return await status_of(await Home.at(place, self.name), details=True)
 
     async def archive(self, place: Place) -> Archive:
-        home = await Home.at(place, self.name)
-        return Archive(Documents(home), Notes(home), ReviewQueue(home), Budget(home))
+        return await Archive.at(place, self.name)
 
     def _new_name(self, function: Callable[..., object], name: str | None) -> str:
         name = _check_name("a projector or reaction", name or getattr(function, "__name__", ""))

@@ -109,7 +109,7 @@ def records_between(
 
 def learn(home: Home, id: int, rows: Rows) -> Plan[bool]:
     """Fetch what the last run guessed at or overwrote, and return whether it guessed right."""
-    keys = rows.guessed | rows.written.keys()
+    keys = rows.guessed | rows.written.keys() | rows.deferred.keys()
     for term in rows.guessed_terms:
         rows.stored_keys[term] = yield from keys_with(home, id, term, b"", 1 << 62)
         keys.update(rows.stored_keys[term])

@@ -16,7 +16,16 @@ from msgspec.structs import replace
 
 from perdure.api.errors import FailedPrecondition, Unavailable
 from perdure.core.time import SECOND, Instant
-from perdure.feeds import budgets, generations, leases, projectors, reactions, replica, review
+from perdure.feeds import (
+    budgets,
+    generations,
+    leases,
+    projectors,
+    reactions,
+    replica,
+    review,
+    topics,
+)
 from perdure.feeds.events import Batch, Corrupt, Cursor, Source, SourceError, Stopped
 from perdure.feeds.generations import Stage
 from perdure.feeds.home import Fault, FeedState, Home, nanos
@@ -158,12 +167,11 @@ class Poller:
 
         def commit() -> Plan[None]:
             yield from replica.append(home, packed)
+            yield from topics.withhold(home, {each.about or "" for each in new if each.withholds})
             for event in conflicting:
                 subject = f"event {event.id}"
                 reason = "The source sent this ID again with other content. The first is kept."
-                yield from review.insert_event(
-                    home, review.Kind.CONFLICT, subject, event.data, reason
-                )
+                yield from review.insert_event(home, review.Kind.CONFLICT, subject, event, reason)
             yield from leases.save(home, state)
 
         await self._tenure.write(commit())

@@ -166,8 +166,11 @@ async def _settle(
     while count:
         failure = await asyncio.to_thread(_run, projector, stretch.values[:count], rows)
         if await home.node.database.search(generations.learn(home, generation.id, rows)):
-            if failure is None:
+            if failure is None and await asyncio.to_thread(_catch_up, rows):
                 return rows, count, fault
+            if failure is None or rows.defers:
+                rows.defers = False
+                continue
             # It may have written before it raised, so the events before it are run once more.
             count, error = failure
             fault = Fault.of(error, home.now(), stretch.events[count].id)
@@ -191,6 +194,14 @@ def _run(projector: Projector, values: list[Any], rows: Rows) -> tuple[int, Exce
         except Exception as error:
             failure = failure or (index, error)
     return failure
+
+
+def _catch_up(rows: Rows) -> bool:
+    try:
+        rows.catch_up()
+    except Exception:
+        return False  # It will be raised again, at its own event.
+    return True
 
 
 async def _purge_once(tenure: Tenure, stored: list[Generation]) -> bool:

@@ -233,6 +233,6 @@ def _commit(
     for event, errand, error in undelivered:
         subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
         reason = f"The engine refused it: {error}"
-        yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event.data, reason)
+        yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event, reason)
     query = f"UPDATE feed_reactions SET progress = $4 WHERE {OF_FEED} AND reaction = $3"
     yield from change(query, *home.key, reaction.name, encode(progress))

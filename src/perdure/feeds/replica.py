@@ -64,6 +64,11 @@ def check(reply: object, state: FeedState) -> Batch:
             raise SourceError(f"event {event.id}: data is bytes, up to {EVENT_BYTES >> 20} MiB")
         if event.at is not None and not (isinstance(event.at, datetime) and event.at.tzinfo):
             raise SourceError(f"event {event.id}: at is a datetime with a time zone")
+        has_topic = type(event.about) is str or (event.about is None and not event.withholds)
+        if not has_topic or type(event.withholds) is not bool:
+            raise SourceError(
+                f"event {event.id}: about is text, and withholds a bool that needs it"
+            )
     return batch
 
 

@@ -18,7 +18,8 @@ from msgspec.structs import replace
 from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
 from perdure.core.fields import check_id
 from perdure.core.time import Instant
-from perdure.feeds import documents
+from perdure.feeds import documents, topics
+from perdure.feeds.events import Event
 from perdure.feeds.home import OF_FEED, Home, encode
 from perdure.operator.reports import Report, moment
 from perdure.store.database import Plan, change, fetch
@@ -26,6 +27,7 @@ from perdure.store.database import Plan, change, fetch
 Figure: TypeAlias = int | float | str | bool | None
 
 ITEM_BYTES = 256 << 10
+_SHOWN = topics.shown("id")
 
 
 class Status(StrEnum):
@@ -77,6 +79,8 @@ class Item(Report, frozen=True):
     sums: list[Sum] = msgspec.field(default_factory=list)
     required: list[str] = msgspec.field(default_factory=list)
     """The figures without which it cannot be approved."""
+    numbers: list[str] = msgspec.field(default_factory=list)
+    """The figures that must be numbers, besides those that were read as such or are in a sum."""
     decision: Decision | None = None
 
 
@@ -100,6 +104,8 @@ class ReviewQueue:
         figures: Mapping[str, Figure] | None = None,
         sums: Iterable[Sum] = (),
         required: Iterable[str] = (),
+        numbers: Iterable[str] = (),
+        about: str | None = None,
     ) -> Item:
         """Return the item, which is the earlier one, perhaps decided, if this was sent before."""
         item = replace(
@@ -109,8 +115,9 @@ class ReviewQueue:
             figures=dict(figures or {}),
             sums=list(sums),
             required=list(required),
+            numbers=list(numbers),
         )
-        return await self._home.node.database.write(insert(self._home, item))
+        return await self._home.node.database.write(insert(self._home, item, about))
 
     async def get(self, subject: str, document: str | None) -> Item | None:
         return await self._home.node.database.read(find(self._home, id_of(subject, document)))
@@ -135,24 +142,27 @@ def draft(home: Home, kind: Kind, subject: str, document: str | None, reason: st
     return Item(id, home.feed, kind, Status.PENDING, now, subject, reason, document)
 
 
-def insert_event(home: Home, kind: Kind, subject: str, data: bytes, reason: str) -> Plan[None]:
+def insert_event(home: Home, kind: Kind, subject: str, event: Event, reason: str) -> Plan[None]:
+    data = event.data
     document = documents.Document(documents.digest_of(data), documents.UNKNOWN_TYPE, data)
-    yield from documents.insert(home, document)
-    yield from insert(home, draft(home, kind, subject, document.digest, reason))
+    yield from documents.insert(home, document, event.about)
+    yield from insert(home, draft(home, kind, subject, document.digest, reason), event.about)
 
 
-def insert(home: Home, item: Item) -> Plan[Item]:
+def insert(home: Home, item: Item, about: str | None = None) -> Plan[Item]:
     for digest in filter(None, (item.document, item.image)):
         yield from documents.require(home, digest)
     yield from change(
         "INSERT INTO feed_reviews VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
         *(*home.key, item.id, item.status.value, item.kind.value, home.now(), _encoded(item)),
     )
-    return (yield from load(home, item.id))
+    yield from topics.tag(home, item.id, about)
+    return (yield from find(home, item.id)) or replace(item, status=Status.WITHDRAWN)
 
 
 def find(home: Home, id: str, *, lock: bool = False) -> Plan[Item | None]:
-    query = f"SELECT item FROM feed_reviews WHERE {OF_FEED} AND id = $3" + " FOR UPDATE" * lock
+    query = f"SELECT item FROM feed_reviews WHERE {OF_FEED} AND id = $3 AND {_SHOWN}"
+    query += " FOR UPDATE" * lock
     rows = yield from fetch(query, *home.key, check_id("the item's ID", id))
     return msgspec.msgpack.decode(rows[0][0], type=Item) if rows else None
 
@@ -172,7 +182,7 @@ def page(home: Home, status: Status, after: str | None, limit: int) -> Plan[list
             raise InvalidArgument(f"after names no review item of the feed {home.feed!r}")
         [(since,)] = rows
     rows = yield from fetch(
-        f"SELECT item FROM feed_reviews WHERE {OF_FEED} AND status = $3"
+        f"SELECT item FROM feed_reviews WHERE {OF_FEED} AND status = $3 AND {_SHOWN}"
         " AND (submitted_at, id) > ($4, $5) ORDER BY submitted_at, id LIMIT $6",
         *(*home.key, status.value, since, after or "", limit),
     )
@@ -182,7 +192,7 @@ def page(home: Home, status: Status, after: str | None, limit: int) -> Plan[list
 def backlog(home: Home) -> Plan[Backlog]:
     rows = yield from fetch(
         "SELECT kind, count(*), min(submitted_at) FROM feed_reviews"
-        f" WHERE {OF_FEED} AND status = 'pending' GROUP BY kind",
+        f" WHERE {OF_FEED} AND status = 'pending' AND {_SHOWN} GROUP BY kind",
         *home.key,
     )
     oldest_at = min((at for _, _, at in rows), default=0)
@@ -210,17 +220,18 @@ def decide(
 
 def _corrected(item: Item, corrections: Mapping[str, Figure]) -> dict[str, Figure]:
     summed = [name for rule in item.sums for name in (rule.total, *rule.parts)]
-    known = dict.fromkeys([*item.figures, *item.required, *summed])
+    known = dict.fromkeys([*item.figures, *item.required, *item.numbers, *summed])
     figures = dict(item.figures)
     for name, value in corrections.items():
         if name not in known:
             raise InvalidArgument(
                 f"there is no figure {name!r}, only: {', '.join(known) or 'none'}"
             )
-        is_number = name in summed or type(item.figures.get(name)) in (int, float)
+        is_number = name in (*summed, *item.numbers) or type(item.figures.get(name)) in (int, float)
         figures[name] = _number(name, value) if is_number and isinstance(value, str) else value
     if missing := [n for n in (*item.required, *summed) if figures.get(n) in (None, "")]:
         raise InvalidArgument(f"an approval needs a value for: {', '.join(dict.fromkeys(missing))}")
+    _sum(figures, [name for name in item.numbers if figures.get(name) is not None])
     for rule in item.sums:
         total, parts = _sum(figures, [rule.total]), _sum(figures, rule.parts)
         if total != parts:

@@ -4,10 +4,13 @@ A projector is plain synchronous code that reads and writes records in event ord
 waits for the database. A batch is first run on the guess that every record not in memory is
 absent. All the keys that it asked for are then fetched at once, and if a guess was wrong, the
 batch runs again on what was found. That is why a projector must be a pure function.
+
+An `update` asks for nothing until the batch has run, so a batch of them runs only once, and reads
+and writes each record once.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeAlias, TypeVar, overload
+from typing import Any, Generic, TypeAlias, TypeVar, TypeVarTuple, overload
 
 import msgspec
 
@@ -15,8 +18,10 @@ from perdure.feeds.home import encode
 
 R = TypeVar("R")
 D = TypeVar("D")
+Args = TypeVarTuple("Args")
 
 Terms: TypeAlias = str | int | Iterable[str | int | None] | None
+Update: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 KEY_BYTES = 1000
 
 _decode_terms = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[bytes]]).decode
@@ -53,9 +58,12 @@ class Rows:
     def __init__(self) -> None:
         self.stored: dict[bytes, bytes | None] = {}
         self.stored_keys: dict[bytes, list[bytes]] = {}
+        # Off after a failure, which must be pinned on the event that caused it.
+        self.defers = True
         self.begin_run()
 
     def begin_run(self) -> None:
+        self.deferred: dict[bytes, tuple[Draft[Any], list[Update]]] = {}
         self.written: dict[bytes, bytes | None] = {}
         self.guessed: set[bytes] = set()
         self.guessed_terms: set[bytes] = set()
@@ -69,6 +77,11 @@ class Rows:
             return self.stored[key]
         self.guessed.add(key)
         return None
+
+    def catch_up(self) -> None:
+        """Apply every deferred update."""
+        for key, (draft, _) in list(self.deferred.items()):
+            draft._catch_up(key)
 
 
 class Draft(Generic[R]):
@@ -104,7 +117,29 @@ class Draft(Generic[R]):
         return self._rows.get(self._key(key)) is not None
 
     def __setitem__(self, key: str, record: R) -> None:
-        full_key = self._key(key)
+        self._put(self._key(key), record)
+
+    def update(self, key: str, change: Callable[[R | None, *Args], R], *args: *Args) -> None:
+        """As `draft[key] = change(draft.get(key), *args)`, and much quicker.
+
+        `change` may be called later, so it must not use a draft, or what has changed by then.
+        """
+        rows, full_key = self._rows, self._full_key(key)
+        if waiting := rows.deferred.get(full_key):
+            waiting[1].append((change, args))
+        else:
+            rows.deferred[full_key] = self, [(change, args)]
+        if not rows.defers:
+            self._catch_up(full_key)
+
+    def _catch_up(self, full_key: bytes) -> None:
+        stored = self._rows.get(full_key)
+        record: Any = None if stored is None else self._read(stored)
+        for change, args in self._rows.deferred.pop(full_key)[1]:
+            record = change(record, *args)
+        self._put(full_key, record)
+
+    def _put(self, full_key: bytes, record: R) -> None:
         terms = self._terms(record) if self._lookups else ()
         stored = encode((record, terms))
         self._read(stored)  # Better to stop at this event than to fail every reader.
@@ -123,6 +158,7 @@ class Draft(Generic[R]):
         """The records with this value, in key order: `firms.find(town="Brno")`."""
         [(name, value)] = lookup.items()
         term, rows = self._lookups[name][0] + str(value).encode(), self._rows
+        rows.catch_up()
         if term not in rows.stored_keys:
             rows.guessed_terms.add(term)
         keys = sorted({*rows.stored_keys.get(term, ()), *rows.written_keys.get(term, ())})
@@ -133,6 +169,12 @@ class Draft(Generic[R]):
         }
 
     def _key(self, key: str) -> bytes:
+        """For using a record now, so after the updates that wait for it."""
+        if (full_key := self._full_key(key)) in self._rows.deferred:
+            self._catch_up(full_key)
+        return full_key
+
+    def _full_key(self, key: str) -> bytes:
         if not isinstance(key, str):
             raise TypeError(f"a key of {self._table.name!r} is text, not {type(key).__name__}")
         if len(full_key := self._prefix + key.encode()) > KEY_BYTES + 1:

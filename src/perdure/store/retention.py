@@ -21,6 +21,8 @@ NAMESPACE_TABLES = (
     "feed_reviews",
     "feed_terms",
     "feed_text_ids",
+    "feed_topics",
+    "feed_withheld",
     "findings",
     "pollers",
     "queue_settings",

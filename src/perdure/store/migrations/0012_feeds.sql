@@ -95,6 +95,22 @@ CREATE TABLE feed_notes (
     PRIMARY KEY (namespace_id, feed, key)
 );
 
+-- What each document or review item is about, and the topics that must not be passed on. Hashed.
+CREATE TABLE feed_topics (
+    namespace_id BIGINT NOT NULL,
+    feed $text NOT NULL,
+    thing $text NOT NULL,
+    topic BYTEA NOT NULL,
+    PRIMARY KEY (namespace_id, feed, thing, topic)
+) $keyed;
+
+CREATE TABLE feed_withheld (
+    namespace_id BIGINT NOT NULL,
+    feed $text NOT NULL,
+    topic BYTEA NOT NULL,
+    PRIMARY KEY (namespace_id, feed, topic)
+) $keyed;
+
 CREATE TABLE feed_reviews (
     namespace_id BIGINT NOT NULL,
     feed $text NOT NULL,
