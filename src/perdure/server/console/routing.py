@@ -45,6 +45,12 @@ class Visit:
     def __getitem__(self, name: str) -> str:
         return self.given.get(name, "")
 
+    @property
+    def reason(self) -> str:
+        if not (reason := self["reason"].strip()):
+            raise InvalidArgument("give a reason: whoever looks at this later will want it")
+        return reason
+
     def number(self, name: str) -> int | None:
         """A field that is empty, or a whole number as people type one: 1000, 1 000 or 1,000."""
         groups = self[name].replace(",", " ").split()

@@ -8,13 +8,14 @@ import msgspec
 
 NOTHING = "\N{EN DASH}"
 SHOWN_CHARACTERS = 20_000
+BRIEF_CHARACTERS = 200
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _TONES = {
-    "good": "ok active completed accepting fired accepted",
-    "busy": "running started",
-    "warn": "warning paused throttled saturated draining retrying stale half_open",
-    "bad": "error failed timed_out stuck open unavailable",
+    "good": "ok active live completed accepting fired accepted",
+    "busy": "running started received",
+    "warn": "warning paused throttled saturated draining backing_off stale half_open",
+    "bad": "error failed timed_out stuck open unavailable no_slots no_active_workers",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
 
@@ -66,6 +67,18 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def size(length: int) -> str:
+    if length < 1024:
+        return f"{length} B"
+    return f"{length / 1024:.1f} KiB" if length < 1 << 20 else f"{length / (1 << 20):,.1f} MiB"
+
+
+def brief(value: object) -> str:
+    """On one line, and no more than one can hold."""
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text if len(text) <= BRIEF_CHARACTERS else text[:BRIEF_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}"
+
+
 def tone(state: str) -> str:
     return _TONE_OF.get(state, "quiet")
 
@@ -85,6 +98,8 @@ _ALL: list[Callable[..., str]] = [
     words,
     sentence,
     plural,
+    size,
+    brief,
     tone,
     pretty,
 ]

@@ -168,8 +168,14 @@ addEventListener("click", ({ target }) => {
   }
 });
 
+addEventListener("pointerover", ({ target }) => {
+  for (const reading of document.querySelectorAll(".reading")) {
+    reading.textContent = reading.closest(".chart").contains(target) ? (target.dataset.reading ?? "") : "";
+  }
+});
+
 addEventListener("pointermove", ({ target }) => {
-  if (target.closest?.("tbody, .chart")) aimedAt = performance.now();
+  if (target.closest?.("tbody, .steps")) aimedAt = performance.now();
 });
 
 // Keys. An element names its own in `data-key`, and `g` begins a pair.
@@ -192,7 +198,7 @@ addEventListener("keydown", (event) => {
   const owner = [...document.querySelectorAll("[data-key]")].find((each) => each.dataset.key === keys);
   if (owner?.matches("input")) owner.select(), owner.focus();
   else if (owner) owner.click();
-  else if (keys === "/") location.href = `${document.querySelector("[data-key=gw]").href}#q`;
+  else if (keys === "/") location.href = `${document.querySelector("[data-key=gw]").href}#find`;
   else if (keys === "j" || keys === "k") stepRows(keys === "j" ? 1 : -1);
   else return;
   event.preventDefault();

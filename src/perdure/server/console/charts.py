@@ -1,0 +1,153 @@
+"""The geometry of charts and timelines. Templates draw it as SVG, and the stylesheet colours it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import groupby
+from typing import NamedTuple
+
+from perdure.operator.series import Point, Series
+from perdure.server.console import wording
+
+# A step is one unit wide.
+HEIGHT = 100
+# Round spans in milliseconds, for the top of an axis. Beyond them, whole days will do.
+_SPANS = [
+    *(10, 50, 100, 500),
+    *(1000 * s for s in (1, 2, 5, 10, 30)),
+    *(60_000 * m for m in (1, 2, 5, 10, 20, 30)),
+    *(3_600_000 * h for h in (1, 2, 3, 6, 12)),
+]
+_DAY_MS = 86_400_000
+
+
+class Measure(NamedTuple):
+    label: str
+    tone: str
+    of: Callable[[Point], float | None]
+
+
+class Trace(NamedTuple):
+    label: str
+    tone: str
+    # All that was counted, or the longest wait.
+    figure: str
+    line: str
+    area: str
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    title: str
+    traces: list[Trace]
+    top: str
+    # What each step reads, when it is pointed at.
+    readings: list[str]
+    ticks: list[str]
+
+
+def counts(title: str, series: Series, *measures: Measure) -> Chart:
+    """One measure is drawn as bars, and several as lines."""
+    columns = _columns(series, measures)
+    top = _round_up(_peak(*columns))
+    draw = _bars if len(measures) == 1 else _lines
+    traces = [
+        Trace(each.label, each.tone, wording.figure(sum(filter(None, values))), *draw(values, top))
+        for each, values in zip(measures, columns, strict=True)
+    ]
+    step = wording.span(series.step_seconds * 1000).removeprefix("1 ")
+    readings = _readings(series, measures, wording.figure)
+    return Chart(title, traces, f"{top:,} / {step}", readings, _ticks(series))
+
+
+def waits(title: str, series: Series, *measures: Measure) -> Chart:
+    columns = _columns(series, measures)
+    peak = _peak(*columns)
+    top = next((each for each in _SPANS if each >= peak), math.ceil(peak / _DAY_MS) * _DAY_MS)
+    traces = [
+        Trace(each.label, each.tone, _longest(values), *_lines(values, top))
+        for each, values in zip(measures, columns, strict=True)
+    ]
+    readings = _readings(series, measures, wording.span)
+    return Chart(title, traces, wording.span(top), readings, _ticks(series))
+
+
+def delays(series: Series) -> list[Chart]:
+    return [
+        waits("Backlog age", series, Measure("at most", "warn", lambda p: p.max_backlog_age_ms)),
+        waits(
+            "Schedule to start",
+            series,
+            Measure("at most", "quiet", lambda point: point.max_schedule_to_start_ms),
+            Measure("worst mean", "busy", lambda point: point.mean_schedule_to_start_ms),
+        ),
+    ]
+
+
+class Ruler(NamedTuple):
+    """Places moments along a timeline."""
+
+    start: datetime
+    end: datetime
+
+    def at(self, moment: datetime) -> str:
+        share = (moment - self.start) / max(self.end - self.start, timedelta(milliseconds=1))
+        return f"{min(1, max(0, share)):.1%}"
+
+
+Values = Sequence[float | None]
+
+
+def _columns(series: Series, measures: Sequence[Measure]) -> list[Values]:
+    return [[each.of(point) for point in series.points] for each in measures]
+
+
+def _peak(*columns: Values) -> float:
+    return max((value or 0 for values in columns for value in values), default=0)
+
+
+def _longest(values: Values) -> str:
+    return wording.span(max((value for value in values if value is not None), default=None))
+
+
+def _round_up(peak: float) -> int:
+    magnitude: int = 10 ** math.floor(math.log10(max(1, peak)))
+    return next(each * magnitude for each in (1, 2, 3, 4, 6, 8, 10) if each * magnitude >= peak)
+
+
+def _height(value: float, top: float) -> float:
+    """One failure among thousands still shows."""
+    return round(max(HEIGHT * value / top, 1.5), 1) if value else 0
+
+
+def _bars(values: Values, top: float) -> tuple[str, str]:
+    drawn = ((step, _height(value, top)) for step, value in enumerate(values) if value)
+    return "", "".join(f"M{step}.15 {HEIGHT}v-{rise}h.7v{rise}z" for step, rise in drawn)
+
+
+def _lines(values: Values, top: float) -> tuple[str, str]:
+    """A step with no value is a gap, not a zero."""
+    line = area = ""
+    for is_gap, stretch in groupby(enumerate(values), lambda each: each[1] is None):
+        if not is_gap:
+            points = [(step, HEIGHT - _height(value or 0, top)) for step, value in stretch]
+            first, last = points[0], points[-1]
+            through = "".join(f"L{step}.5 {y:g}" for step, y in points)
+            line += f"M{first[0]} {first[1]:g}{through}H{last[0] + 1}"
+            area += f"M{first[0]} {HEIGHT}V{first[1]:g}{through}H{last[0] + 1}V{HEIGHT}z"
+    return line, area
+
+
+def _readings(
+    series: Series, measures: Sequence[Measure], show: Callable[[float | None], str]
+) -> list[str]:
+    return [
+        f"{point.at:%H:%M} UTC: " + " / ".join(show(each.of(point)) for each in measures)
+        for point in series.points
+    ]
+
+
+def _ticks(series: Series) -> list[str]:
+    whole = timedelta(seconds=series.step_seconds * len(series.points))
+    return [f"{wording.span(whole, 1)} ago", f"{wording.span(whole / 2, 1)} ago", "now"]

@@ -1,0 +1,112 @@
+"""One run: why it is where it is, what it has done, and what can be done to it."""
+
+from typing import Any, Literal
+
+from perdure.api.errors import FailedPrecondition, InvalidArgument
+from perdure.operator.runs import commands
+from perdure.operator.runs.details import describe_run
+from perdure.operator.runs.history import read_history
+from perdure.operator.runs.listing import list_workflow_runs
+from perdure.operator.runs.timeline import read_timeline
+from perdure.operator.runs.why import explain_run
+from perdure.server.console import arguments
+from perdure.server.console.charts import Ruler
+from perdure.server.console.routing import View, Visit, action, done, page
+
+TIMELINE_EVENTS = 120
+PAGE_EVENTS = 50
+PAGE_RUNS = 40
+
+
+async def _about_run(visit: Visit) -> dict[str, Any]:
+    """What is on every tab."""
+    run = await visit.ask(describe_run, visit["id"], visit["run"])
+    diagnosis = await visit.ask(explain_run, run.workflow_id, run.run_id)
+    return {"run": run, "diagnosis": diagnosis, "field_for": arguments.field_for}
+
+
+@page("workflow")
+async def workflow(visit: Visit) -> View:
+    about = await _about_run(visit)
+    run = about["run"]
+    token = visit["page"] or None
+    timeline = await visit.ask(read_timeline, run.workflow_id, run.run_id, TIMELINE_EVENTS, token)
+    start = min((step.scheduled_at for step in timeline.steps), default=run.started_at)
+    latest = run.closed_at or visit.now
+    end = max((step.ended_at or latest for step in timeline.steps), default=latest)
+    return View("timeline.html", timeline=timeline, ruler=Ruler(start, end), **about)
+
+
+@page("history")
+async def history(visit: Visit) -> View:
+    about = await _about_run(visit)
+    run = about["run"]
+    order: Literal["asc", "desc"] = "desc" if visit["order"] == "desc" else "asc"
+    token = visit["page"] or None
+    found = await visit.ask(read_history, run.workflow_id, run.run_id, order, PAGE_EVENTS, token)
+    return View("history.html", found=found, order=order, **about)
+
+
+@page("runs")
+async def runs(visit: Visit) -> View:
+    about = await _about_run(visit)
+    found = await visit.ask(list_workflow_runs, visit["id"], "desc", PAGE_RUNS, visit["page"] or None)
+    return View("chain.html", found=found, **about)
+
+
+@action(commands.signal_run)
+async def signal(visit: Visit) -> View:
+    await visit.ask(commands.signal_run, visit["id"], visit["name"], _input(visit), visit["run"])
+    return done(f"Sent the signal {visit['name']}.")
+
+
+@action(commands.query_run)
+async def query(visit: Visit) -> View:
+    name = visit["name"]
+    answer = await visit.ask(commands.query_run, visit["id"], name, _input(visit), visit["run"])
+    return done("The answer:", result=answer.result)
+
+
+@action(commands.update_run)
+async def update(visit: Visit) -> View:
+    name = visit["name"]
+    sent = await visit.ask(commands.update_run, visit["id"], name, _input(visit), visit["run"])
+    if sent.update_status == "failed":
+        raise FailedPrecondition(f"the update failed: {sent.failure_message}")
+    if sent.update_status == "completed":
+        return done("The update is complete. Its result:", result=sent.result)
+    return done(f"The update is {sent.update_status}, and has not finished. Follow it in the timeline.")
+
+
+@action(commands.cancel_run)
+async def cancel(visit: Visit) -> View:
+    await visit.ask(commands.cancel_run, visit["id"], visit["run"], visit.reason)
+    return done("Asked the run to cancel.")
+
+
+@action(commands.terminate_run)
+async def terminate(visit: Visit) -> View:
+    await visit.ask(commands.terminate_run, visit["id"], visit["run"], visit.reason)
+    return done("Terminated the run.")
+
+
+@action(commands.reset_run)
+async def reset(visit: Visit) -> View:
+    point: Literal["first", "last"] | int = "first" if visit["to"] == "first" else "last"
+    if (event_id := visit.number("event_id")) is not None:
+        point = event_id
+    made = await visit.ask(commands.reset_run, visit["id"], point, visit["run"], visit.reason)
+    link = visit.link("workflow", id=made.workflow_id, run=made.run_id)
+    return done("The workflow goes on in a new run.", link=link)
+
+
+@action(commands.archive_run)
+async def archive(visit: Visit) -> View:
+    await visit.ask(commands.archive_run, visit["id"], visit["run"], visit.reason)
+    return done("Archived the run.")
+
+
+def _input(visit: Visit) -> list[Any]:
+    if not visit["name"]:
+        raise InvalidArgument("give a name")
+    return arguments.read(visit.given, visit.number("required") or 0)
