@@ -84,10 +84,10 @@ class View:
         self.context = context
 
 
-def done(message: str, *, result: object = ..., link: str = "") -> View:
-    """An action's outcome. `link` leads to a run that it made."""
+def done(message: str, *, result: object = ..., link: str = "", label: str = "Open the run") -> View:
+    """An action's outcome. `link` leads to what it made, or to what comes next."""
     shown = [] if result is ... else [result]
-    return View("done.html", message=message, results=shown, made=link)
+    return View("done.html", message=message, results=shown, made=link, label=label)
 
 
 Handler: TypeAlias = Callable[[Visit], Awaitable[View | Response]]
@@ -96,8 +96,8 @@ HANDLERS: dict[str, Handler] = {}
 ROLES: dict[str, Role] = {}
 
 
-def page(name: str) -> Callable[[Handler], Handler]:
-    return _register(f"GET {ROOT}{name}", Role.READER)
+def page(name: str, needs: Role = Role.READER) -> Callable[[Handler], Handler]:
+    return _register(f"GET {ROOT}{name}", needs)
 
 
 def action(operation: Operation[..., Any]) -> Callable[[Handler], Handler]:

@@ -76,7 +76,11 @@ def size(length: int) -> str:
 def brief(value: object) -> str:
     """On one line, and no more than one can hold."""
     text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return text if len(text) <= BRIEF_CHARACTERS else text[:BRIEF_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}"
+    return (
+        text
+        if len(text) <= BRIEF_CHARACTERS
+        else text[:BRIEF_CHARACTERS] + "\N{HORIZONTAL ELLIPSIS}"
+    )
 
 
 def tone(state: str) -> str:

@@ -50,7 +50,9 @@ async def history(visit: Visit) -> View:
 @page("runs")
 async def runs(visit: Visit) -> View:
     about = await _about_run(visit)
-    found = await visit.ask(list_workflow_runs, visit["id"], "desc", PAGE_RUNS, visit["page"] or None)
+    found = await visit.ask(
+        list_workflow_runs, visit["id"], "desc", PAGE_RUNS, visit["page"] or None
+    )
     return View("chain.html", found=found, **about)
 
 
@@ -75,7 +77,9 @@ async def update(visit: Visit) -> View:
         raise FailedPrecondition(f"the update failed: {sent.failure_message}")
     if sent.update_status == "completed":
         return done("The update is complete. Its result:", result=sent.result)
-    return done(f"The update is {sent.update_status}, and has not finished. Follow it in the timeline.")
+    return done(
+        f"The update is {sent.update_status}, and has not finished. Follow it in the timeline."
+    )
 
 
 @action(commands.cancel_run)
