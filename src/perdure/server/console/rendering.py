@@ -1,6 +1,7 @@
 """Templates and static files. Nothing is loaded until the first page is asked for."""
 
 import hashlib
+import shlex
 from functools import cache
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -46,7 +47,7 @@ def _environment() -> "Environment":
     )
     digest = hashlib.sha256(b"".join(static_file(name)[0] for name in FILES))
     environment.globals["release"] = digest.hexdigest()[:10]
-    environment.filters |= wording.FILTERS | {"literal": literal, "key": _key}
+    environment.filters |= wording.FILTERS | {"literal": literal, "shell": shlex.quote, "key": _key}
     return environment
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument
+from perdure.operator.repair import repair_workflow
 from perdure.operator.runs import commands
 from perdure.operator.runs.details import describe_run
 from perdure.operator.runs.history import read_history
@@ -108,6 +109,14 @@ async def reset(visit: Visit) -> View:
 async def archive(visit: Visit) -> View:
     await visit.ask(commands.archive_run, visit["id"], visit["run"], visit.reason)
     return done("Archived the run.")
+
+
+@action(repair_workflow)
+async def repair(visit: Visit) -> View:
+    mended = await visit.ask(repair_workflow, visit["id"], visit["run"], visit.reason)
+    if not mended.restored:
+        return done("The run had lost nothing, so nothing was changed.")
+    return done(f"Restored: {', '.join(mended.restored).replace('_', ' ')}.")
 
 
 def _input(visit: Visit) -> list[Any]:
