@@ -15,6 +15,7 @@ from perdure.operator import integrity, walks
 from perdure.operator.integrity import SCAN_LIMIT, FlawedRun, RepairMetrics
 from perdure.operator.operations import Desk, Operator, operation
 from perdure.operator.reports import Report
+from perdure.operator.runs.commands import Reason
 from perdure.operator.walks import Cursor
 from perdure.store import findings, inspection
 from perdure.store.findings import Flaw
@@ -130,7 +131,9 @@ async def repair_pass(
     needs=Role.OPERATOR,
     audits="workflow_id",
 )
-async def repair_workflow(desk: Desk, workflow_id: str, run_id: str = "") -> RunRepair:
+async def repair_workflow(
+    desk: Desk, workflow_id: str, run_id: str = "", reason: Reason = ""
+) -> RunRepair:
     """Give an open run back whatever it has lost. A sound run is left as it is."""
     run_id = await _run_id_of(desk, workflow_id, run_id, must_be_open=True)
     restored: list[str] = []

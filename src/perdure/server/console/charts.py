@@ -1,10 +1,10 @@
 """The geometry of charts and timelines. Templates draw it as SVG, and the stylesheet colours it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
 from perdure.operator.series import Point, Series
@@ -20,6 +20,7 @@ _SPANS = [
     *(3_600_000 * h for h in (1, 2, 3, 6, 12)),
 ]
 _DAY_MS = 86_400_000
+_ALWAYS_TO_SCALE = timedelta(seconds=2)
 
 
 class Measure(NamedTuple):
@@ -85,15 +86,24 @@ def delays(series: Series) -> list[Chart]:
     ]
 
 
-class Ruler(NamedTuple):
-    """Places moments along a timeline."""
+class Ruler:
+    """Places a timeline's moments. A wait of days would leave no room for a step of a second, so
+    no gap is drawn longer than all the shorter ones together."""
 
-    start: datetime
-    end: datetime
+    def __init__(self, moments: Iterable[datetime]) -> None:
+        ordered = sorted(set(moments))
+        self.start, self.end = ordered[0], ordered[-1]
+        drawn, total = {}, timedelta()
+        for gap, later in sorted((later - earlier, later) for earlier, later in pairwise(ordered)):
+            drawn[later] = min(gap, max(total, _ALWAYS_TO_SCALE))
+            total += drawn[later]
+        self.is_to_scale = total == self.end - self.start
+        reached = accumulate(drawn.get(moment, timedelta()) for moment in ordered)
+        shares = (each / total if total else 0 for each in reached)
+        self._places = dict(zip(ordered, shares, strict=True))
 
     def at(self, moment: datetime) -> str:
-        share = (moment - self.start) / max(self.end - self.start, timedelta(milliseconds=1))
-        return f"{min(1, max(0, share)):.1%}"
+        return f"{self._places[moment]:.1%}"
 
 
 Values = Sequence[float | None]

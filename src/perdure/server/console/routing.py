@@ -78,13 +78,15 @@ class Visit:
 
 
 class View:
-    def __init__(self, template: str, /, status: int = 200, **context: object) -> None:
+    def __init__(self, template: str, status: int = 200, /, **context: object) -> None:
         self.template = template
         self.status = status
         self.context = context
 
 
-def done(message: str, *, result: object = ..., link: str = "", label: str = "Open the run") -> View:
+def done(
+    message: str, *, result: object = ..., link: str = "", label: str = "Open the run"
+) -> View:
     """An action's outcome. `link` leads to what it made, or to what comes next."""
     shown = [] if result is ... else [result]
     return View("done.html", message=message, results=shown, made=link, label=label)

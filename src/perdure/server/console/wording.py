@@ -14,8 +14,8 @@ _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _TONES = {
     "good": "ok active live completed accepting fired accepted",
     "busy": "running started received",
-    "warn": "warning paused throttled saturated draining backing_off stale half_open",
-    "bad": "error failed timed_out stuck open unavailable no_slots no_active_workers",
+    "warn": "warning paused throttled saturated draining backing_off stuck stale half_open",
+    "bad": "error failed timed_out open unavailable no_slots no_active_workers",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
 

@@ -3,4 +3,14 @@
 from perdure.server.console.pages import feeds, fleet, overview, queues, runs, schedules, workflows
 from perdure.server.console.routing import PUBLIC, ROLES
 
-__all__ = ["PUBLIC", "ROLES", "feeds", "fleet", "overview", "queues", "runs", "schedules", "workflows"]
+__all__ = [
+    "PUBLIC",
+    "ROLES",
+    "feeds",
+    "fleet",
+    "overview",
+    "queues",
+    "runs",
+    "schedules",
+    "workflows",
+]

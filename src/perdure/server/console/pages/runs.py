@@ -32,10 +32,16 @@ async def workflow(visit: Visit) -> View:
     run = about["run"]
     token = visit["page"] or None
     timeline = await visit.ask(read_timeline, run.workflow_id, run.run_id, TIMELINE_EVENTS, token)
-    start = min((step.scheduled_at for step in timeline.steps), default=run.started_at)
     latest = run.closed_at or visit.now
-    end = max((step.ended_at or latest for step in timeline.steps), default=latest)
-    return View("timeline.html", timeline=timeline, ruler=Ruler(start, end), **about)
+    moments = [
+        moment
+        for step in timeline.steps
+        for moment in (step.scheduled_at, step.started_at, step.ended_at or latest)
+        if moment
+    ]
+    moments += [error.at for step in timeline.steps for error in step.errors]
+    ruler = Ruler(moments or [latest])
+    return View("timeline.html", timeline=timeline, ruler=ruler, latest=latest, **about)
 
 
 @page("history")
