@@ -4,6 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
+# How the embedded SDK signs what it writes.
+SDK_NAME = "perdure-python"
 # The query that every SDK's workers answer with their handlers' names.
 METADATA_QUERY = "__temporal_workflow_metadata"
 # The embedded SDK sends a contract with a task's commands, as the answer to a query of this ID.

@@ -132,8 +132,9 @@ def complete(
     workflow.touch_run()
     completion.buffered = workflow.take_buffer()
     workflow.remove(task)
-    if request.query_results:
+    if request.query_results or not run.has_contract:
         contracts.take_declaration(workflow, request)
+    if workflow.all(Query):
         for name, result in request.query_results.items():
             if name in workflow.all(Query):
                 queries.answer(workflow, name, result)

@@ -3,7 +3,8 @@
 import msgspec
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
-from perdure.api.contracts import CONTRACT_BYTES, DECLARATION, Contract
+from perdure.api.contracts import CONTRACT_BYTES, DECLARATION, SDK_NAME, Contract
+from perdure.core import fields
 from perdure.core.records import Run
 from perdure.core.workflow import Workflow
 
@@ -18,14 +19,17 @@ def of(run: Run) -> Contract | None:
 
 def take_declaration(workflow: Workflow, request: RespondWorkflowTaskCompletedRequest) -> None:
     """A declaration that cannot be kept is left out, as it must not hold up the run."""
-    if DECLARATION not in request.query_results:
-        return
-    payloads = request.query_results[DECLARATION].answer.payloads
-    data = payloads[0].data if payloads else b""
-    if not data or data == workflow.run.details.contract or is_storable(data):
-        record(workflow, data)
+    run = workflow.run
+    if DECLARATION in request.query_results:
+        payloads = request.query_results[DECLARATION].answer.payloads
+        data = payloads[0].data if payloads else b""
+        if not data or data == run.details.contract or is_storable(data):
+            record(workflow, data)
+    if not run.has_contract and request.sdk_metadata.sdk_name == SDK_NAME:
+        run.owes_contract = True
 
 
+@fields.remembered
 def is_storable(data: bytes) -> bool:
     try:
         return len(data) <= CONTRACT_BYTES and _decode(data) is not None
@@ -35,7 +39,7 @@ def is_storable(data: bytes) -> bool:
 
 def record(workflow: Workflow, data: bytes) -> None:
     run = workflow.run
-    run.has_contract = True
+    run.has_contract, run.owes_contract = True, False
     workflow.touch_run()
     if data != run.details.contract:
         run.details = msgspec.structs.replace(run.details, contract=data)

@@ -146,6 +146,7 @@ class Run(Record):
     task_failures: int = 0
     task_mishaps: tuple[Mishap, ...] = ()
     has_contract: bool = False
+    owes_contract: bool = False
     # The run that a reset made from this one, and when the run that this one copies began.
     reset_run_id: str = ""
     first_started_at: Instant = 0

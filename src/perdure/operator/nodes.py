@@ -9,6 +9,13 @@ from perdure.engine.members import STALE_AFTER
 from perdure.operator.operations import ANY_NODE, Desk, operation
 from perdure.operator.reports import Report, moment, moment_if_any
 
+# The `durable-workflow` package's Client looks for these before it sends a query or an update.
+_WAIT_FOR = {"wait_for": {"canonical_values": ["accepted", "completed"]}}
+_OFFERS = {
+    "worker_protocol": {"server_capabilities": {"query_tasks": True}},
+    "control_plane": {"request_contract": {"operations": {"update": {"fields": _WAIT_FOR}}}},
+}
+
 
 class NodeReport(Report, frozen=True):
     server_id: str
@@ -61,4 +68,4 @@ async def list_nodes(desk: Desk) -> NodeList:
 @operation("GET /api/cluster/info", served_by=ANY_NODE, node_wide=True)
 async def cluster_info(desk: Desk) -> dict[str, Any]:
     """Describe this node: its version, topology and wake-ups, and who holds scheduler duty."""
-    return await describe_node(desk.node)
+    return await describe_node(desk.node) | _OFFERS

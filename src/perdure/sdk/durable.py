@@ -119,6 +119,7 @@ async def wait_for_signal(
     run = current("perdure.wait_for_signal()")
     name = name_of(signal)
     converter = signal.converter if isinstance(signal, Signal) else converter_for(type)
+    run.declarations.add("signals", name, converter)
     # The value leaves the inbox only as it is returned, so a cancelled wait loses nothing.
     if await _wait(run, lambda: run.inbox.has_signal(name, converter), timeout):
         return run.inbox.take_signal(name, converter)
@@ -159,7 +160,7 @@ def on_query(query: Query[*Args, R], handler: Callable[[*Args], R]) -> None: ...
 def on_query(query: str, handler: Callable[..., object]) -> None: ...
 def on_query(query: Any, handler: Callable[..., object]) -> None:
     """Answer a query with `handler`, which must neither await nor change anything."""
-    _writable("perdure.on_query()").inbox.queries[name_of(query)] = _handler(query, handler)
+    _writable("perdure.on_query()").inbox.on_query(name_of(query), _handler(query, handler))
 
 
 @overload
@@ -178,7 +179,7 @@ def on_update(
 ) -> None:
     """Serve an update with `handler`. `validator` rejects one, without a trace, by raising."""
     inbox = _writable("perdure.on_update()").inbox
-    inbox.updates[name_of(update)] = _handler(update, handler, validator)
+    inbox.on_update(name_of(update), _handler(update, handler, validator))
 
 
 def _handler(

@@ -7,12 +7,12 @@ from typing import TypeVar
 from temporalio.api.enums.v1 import TimeoutType
 from temporalio.api.failure.v1 import Failure as FailureMessage
 
+from perdure.api.contracts import SDK_NAME as SDK_NAME
 from perdure.sdk import errors
 from perdure.sdk.payloads import UNTYPED
 
 F = TypeVar("F", bound=errors.Failure)
 
-SDK_NAME = "perdure-python"
 MAX_TEXT_BYTES = 32_000
 # Each ancestor of a failing child adds a cause, and protobuf parses only 100 levels.
 MAX_CAUSES = 20

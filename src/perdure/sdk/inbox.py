@@ -16,6 +16,7 @@ from temporalio.api.protocol.v1 import Message
 from temporalio.api.query.v1 import WorkflowQuery, WorkflowQueryResult
 from temporalio.api.update.v1 import Acceptance, Rejection, Request, Response
 
+from perdure.api.contracts import METADATA_QUERY
 from perdure.sdk import steps
 from perdure.sdk.errors import ConversionError, DefinitionError
 from perdure.sdk.failures import encode_failure
@@ -45,8 +46,8 @@ class Inbox:
         self._run = run
         self._unread: defaultdict[str, deque[Payloads]] = defaultdict(deque)
         self._signals: dict[str, Handler] = {}
-        self.queries: dict[str, Handler] = {}
-        self.updates: dict[str, Handler] = {}
+        self._queries: dict[str, Handler] = {}
+        self._updates: dict[str, Handler] = {}
         self.handlers_running = 0
 
     def receive_signal(self, name: str, arguments: Payloads) -> None:
@@ -58,8 +59,17 @@ class Inbox:
 
     def on_signal(self, name: str, handler: Handler) -> None:
         self._signals[name] = handler
+        self._run.declarations.add("signals", name, handler)
         for arguments in self._unread.pop(name, ()):
             self.receive_signal(name, arguments)
+
+    def on_query(self, name: str, handler: Handler) -> None:
+        self._queries[name] = handler
+        self._run.declarations.add("queries", name, handler)
+
+    def on_update(self, name: str, handler: Handler) -> None:
+        self._updates[name] = handler
+        self._run.declarations.add("updates", name, handler)
 
     def has_signal(self, name: str, converter: Converter) -> bool:
         """Whether there is an unread value that fits. Those before it are dropped."""
@@ -119,8 +129,11 @@ class Inbox:
 
     def answer(self, query: WorkflowQuery) -> WorkflowQueryResult:
         result = WorkflowQueryResult(result_type=QueryResultType.QUERY_RESULT_TYPE_ANSWERED)
+        if query.query_type == METADATA_QUERY:
+            result.answer.payloads.append(self._run.declarations.metadata(self._run.workflow.name))
+            return result
         try:
-            handler = _find(self.queries, "query", query.query_type)
+            handler = _find(self._queries, "query", query.query_type)
             args, kwargs = handler.signature.read_arguments(query.query_args)
             value = self._run.read_only(handler.function, args, kwargs)
             handler.signature.write_result(value, result.answer)
@@ -132,7 +145,7 @@ class Inbox:
         """Validate a new update and, if it passes, start it. A rejection leaves no history."""
         request = Request.FromString(message.body.value)
         try:
-            handler = _find(self.updates, "update", request.input.name)
+            handler = _find(self._updates, "update", request.input.name)
             args, kwargs = handler.signature.read_arguments(request.input.args)
             if handler.validator is not None:
                 self._run.read_only(handler.validator, args, kwargs)
@@ -162,7 +175,7 @@ class Inbox:
     async def _handle_update(self, request: Request) -> None:
         response = Response(meta=request.meta)
         try:
-            handler = _find(self.updates, "update", request.input.name)
+            handler = _find(self._updates, "update", request.input.name)
             # Read afresh: replay skips the validator, and so any change that it made.
             args, kwargs = handler.signature.read_arguments(request.input.args)
             result = await _call(handler.function, args, kwargs)

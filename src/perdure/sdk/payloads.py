@@ -79,7 +79,7 @@ class Converter:
     """Reads and writes the values of one annotation. `what` names the value in errors."""
 
     def __init__(self, annotation: Any) -> None:
-        self._annotation = annotation
+        self.annotation = annotation
         self._encode: Callable[[Any], bytes] = _encode_json
         self._decode: Callable[[bytes], Any]
         try:
@@ -137,7 +137,7 @@ class Converter:
         raise ConversionError(f"{what} has the unknown encoding {encoding!r}")
 
     def _decode_bytes(self, data: bytes) -> Any:
-        return msgspec.convert(data, self._annotation, builtin_types=(bytes, bytearray))
+        return msgspec.convert(data, self.annotation, builtin_types=(bytes, bytearray))
 
 
 converter_for: Callable[[Any], Converter] = functools.lru_cache(maxsize=4096)(Converter)
@@ -192,6 +192,11 @@ class Signature:
             for number, each in enumerate(arguments, 1)
         ]
         return cls(owner, inspect.Signature(parameters, return_annotation=result))
+
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        given = self._signature.parameters.values()
+        return [each.replace(annotation=_or_any(each.annotation)) for each in given]
 
     @staticmethod
     def untyped(owner: str, result: object = Any) -> "Signature":

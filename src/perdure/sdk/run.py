@@ -23,6 +23,7 @@ from temporalio.api.update.v1 import Acceptance
 
 from perdure.core.attributes import means_removal
 from perdure.sdk import steps
+from perdure.sdk.contracts import Declarations
 from perdure.sdk.errors import DefinitionError, HistoryMismatch, NotDurable
 from perdure.sdk.failures import SDK_NAME, encode_failure
 from perdure.sdk.inbox import UNREAD_SIGNALS_HEADER, Inbox
@@ -79,6 +80,7 @@ class Run:
         self.markers: list[Command] = []
         self.rejections: list[Message] = []
         self.steps = Steps()
+        self.declarations = Declarations()
         # A reset copies history to a new run ID. The original ID keeps the copy replayable.
         self._seed = started.original_execution_run_id or run_id
         seed = zlib.crc32(self._seed.encode())

@@ -26,6 +26,7 @@ from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.api.sdk.v1 import WorkflowTaskCompletedMetadata
 from temporalio.api.workflowservice import v1 as rpc
 
+from perdure.api.contracts import DECLARATION
 from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
 from perdure.sdk import steps
 from perdure.sdk.activity_tasks import ActivityTasks
@@ -188,6 +189,8 @@ class WorkflowTasks:
         request.task_token = task.task_token
         if run.turns == 1:
             _sign(request, taken)
+        if run.declarations.has_news:
+            run.declarations.send(request.query_results[DECLARATION])
         if run.markers:
             request.commands.extend(run.markers)
             run.markers.clear()

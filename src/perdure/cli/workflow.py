@@ -1,0 +1,317 @@
+"""`perdure workflow`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import App, Parameter
+
+from perdure.cli.records import print_json
+from perdure.cli.targets import HERE, Target
+
+if TYPE_CHECKING:
+    from perdure.operator.operations import Operator
+    from perdure.operator.runs.commands import Outcome
+    from perdure.operator.runs.summaries import RunSummary
+
+app = App(name="workflow", help="Start, inspect and steer workflows.")
+
+Flag = Annotated[bool, Parameter(negative=())]
+RunId = Annotated[str, Parameter(help="One run of the workflow, instead of its current one.")]
+Reason = Annotated[str, Parameter(help="Why, for the record.")]
+Value = Annotated[
+    str, Parameter(help="One JSON value for each argument, or @FILE, or @- for standard input.")
+]
+
+
+@app.command
+def start(
+    type: str,
+    /,
+    *arguments: Value,
+    queue: str,
+    id: str = "",
+    reuse_id: Flag = False,
+    timeout: str = "",
+    delay: str = "",
+    target: Target = HERE,
+) -> None:
+    """Start a workflow.
+
+    Parameters
+    ----------
+    type
+        The workflow's name.
+    queue
+        The task queue that its workers poll.
+    id
+        The workflow's ID. The default is a new one.
+    reuse_id
+        Start it even if a closed workflow has had this ID.
+    timeout
+        End it if it has not closed after this long, as in 90s or 1h30m.
+    delay
+        Wait this long before its first step.
+    """
+    from perdure.operator.runs.commands import start_run
+
+    started = target.ask(
+        start_run,
+        *(type, queue, id, _values(arguments), "reuse-closed" if reuse_id else "fail"),
+        execution_timeout_seconds=_seconds("--timeout", timeout),
+        start_delay_seconds=_seconds("--delay", delay),
+    )
+    _tell(target, started, "Started")
+
+
+@app.command(name="list")
+def list_(
+    *,
+    running: Flag = False,
+    failed: Flag = False,
+    stuck: Flag = False,
+    archived: Flag = False,
+    query: str = "",
+    type: str = "",
+    limit: int = 50,
+    target: Target = HERE,
+) -> None:
+    """List runs, newest first, leaving out those that are archived.
+
+    Parameters
+    ----------
+    running
+        Only open runs.
+    failed
+        Only runs that failed or timed out.
+    stuck
+        Only runs that are failing or unserved now, each with the reason.
+    archived
+        Only archived runs.
+    query
+        A filter, as in "TaskQueue = 'orders' ORDER BY CloseTime DESC".
+    type
+        Only runs of this workflow.
+    limit
+        The most runs to show.
+    """
+    from perdure.api.errors import InvalidArgument
+    from perdure.cli.run_views import print_runs
+    from perdure.core.limits import PAGE_RUNS
+    from perdure.operator.runs.listing import RunList, View, list_runs
+
+    asked: dict[View, bool] = {
+        "running": running,
+        "failed": failed,
+        "stuck": stuck,
+        "archived": archived,
+    }
+    view, *others = [name for name, given in asked.items() if given] or ["active"]
+    if others:
+        raise InvalidArgument(f"give --{view} or --{others[0]}, not both")
+    if limit < 1:
+        raise InvalidArgument("--limit must be 1 or more")
+
+    async def gather(operator: "Operator") -> RunList:
+        runs: list[RunSummary] = []
+        token = None
+        while True:
+            size = min(limit - len(runs), PAGE_RUNS)
+            page = await operator(
+                list_runs, view, query, workflow_type=type, page_size=size, next_page_token=token
+            )
+            runs, token = runs + page.workflows, page.next_page_token
+            if not token or len(runs) == limit:
+                return RunList(runs, token)
+
+    found = target.work(gather)
+    print_json(found) if target.json else print_runs(found, is_of_stuck=stuck)
+
+
+@app.command
+def show(id: str, /, *, run_id: RunId = "", target: Target = HERE) -> None:
+    """Show a run: its input and outcome, and its latest steps."""
+    from perdure.cli.run_views import print_run
+    from perdure.operator.runs.details import describe_run
+    from perdure.operator.runs.timeline import read_timeline
+
+    async def look(operator: "Operator") -> None:
+        run = await operator(describe_run, id, run_id)
+        if target.json:
+            print_json(run)
+        else:
+            print_run(run, await operator(read_timeline, id, run.run_id))
+
+    target.work(look)
+
+
+@app.command
+def why(id: str, /, *, run_id: RunId = "", target: Target = HERE) -> None:
+    """Say what a run is waiting for, and what to do next. Exits with 3 if it is stuck."""
+    from perdure.cli.run_views import print_diagnosis
+    from perdure.operator.runs.why import explain_run
+
+    found = target.ask(explain_run, id, run_id)
+    print_json(found) if target.json else print_diagnosis(found)
+    if found.why.stuck:
+        sys.exit(3)
+
+
+@app.command
+def signal(
+    id: str, name: str, /, *arguments: Value, run_id: RunId = "", target: Target = HERE
+) -> None:
+    """Send a signal."""
+    from perdure.operator.runs.commands import signal_run
+
+    _tell(target, target.ask(signal_run, id, name, _values(arguments), run_id), "Signalled")
+
+
+@app.command
+def query(
+    id: str,
+    name: str,
+    /,
+    *arguments: Value,
+    run_id: RunId = "",
+    timeout: Annotated[str, Parameter(help="How long to wait for a worker.")] = "10s",
+    target: Target = HERE,
+) -> None:
+    """Ask a run a question, and print its answer as JSON."""
+    from perdure.operator.runs.commands import query_run
+
+    patience_s = _seconds("--timeout", timeout)
+    answer = target.ask(query_run, id, name, _values(arguments), run_id, patience_s)
+    print_json(answer if target.json else answer.result)
+
+
+@app.command
+def update(
+    id: str,
+    name: str,
+    /,
+    *arguments: Value,
+    run_id: RunId = "",
+    update_id: Annotated[str, Parameter(help="An update with this ID runs only once.")] = "",
+    timeout: Annotated[str, Parameter(help="How long to wait for its result.")] = "20s",
+    target: Target = HERE,
+) -> None:
+    """Run an update, and print its result as JSON."""
+    from perdure.api.errors import DeadlineExceeded, FailedPrecondition
+    from perdure.operator.runs.commands import update_run
+
+    given = id, name, _values(arguments), run_id, update_id
+    done = target.ask(update_run, *given, wait_timeout_seconds=_seconds("--timeout", timeout))
+    if target.json or done.update_status == "completed":
+        print_json(done if target.json else done.result)
+    if done.update_status == "failed":
+        raise FailedPrecondition(f"update {name!r} failed: {done.failure_message!r}")
+    if done.update_status != "completed":
+        raise DeadlineExceeded(
+            f"update {name!r} is {done.update_status} and may yet complete:"
+            f" wait for it again with --update-id {done.update_id}"
+        )
+
+
+@app.command
+def cancel(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
+    """Ask a run to stop. Its code may clean up first."""
+    from perdure.operator.runs.commands import cancel_run
+
+    _tell(target, target.ask(cancel_run, id, run_id, reason), "Asked to cancel")
+
+
+@app.command
+def terminate(
+    id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE
+) -> None:
+    """End a run now. None of its code runs again."""
+    from perdure.operator.runs.commands import terminate_run
+
+    _tell(target, target.ask(terminate_run, id, run_id, reason), "Terminated")
+
+
+@app.command
+def reset(
+    id: str,
+    /,
+    *,
+    to: Annotated[
+        Literal["first", "last"] | int,
+        Parameter(help="first, last, or the ID of the event that ended a workflow task."),
+    ],
+    run_id: RunId = "",
+    reason: Reason = "",
+    target: Target = HERE,
+) -> None:
+    """Go on from an earlier step in a new run, which does again what came after that step."""
+    from perdure.operator.runs.commands import reset_run
+
+    _tell(target, target.ask(reset_run, id, to, run_id, reason), "Reset")
+
+
+@app.command
+def repair(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
+    """Give an open run back a task or a timer that it has lost. A sound run is left as it is."""
+    from perdure.operator.repair import repair_workflow
+
+    done = target.ask(repair_workflow, id, run_id, reason)
+    if target.json:
+        print_json(done)
+    elif done.restored:
+        print(f"Repaired {id!r}, by restoring: {', '.join(done.restored)}.")
+    else:
+        print(f"{id!r} needs no repair. `perdure workflow why` tells what it waits for.")
+
+
+@app.command
+def archive(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
+    """Take a closed run out of the lists. It can still be read."""
+    from perdure.operator.runs.commands import archive_run
+
+    done = target.ask(archive_run, id, run_id, reason)
+    _tell(target, done, "Archived" if done.outcome == "archived" else "Had already archived")
+
+
+def _tell(target: Target, done: "Outcome", verb: str) -> None:
+    print_json(done) if target.json else print(f"{verb} {done.workflow_id!r}, run {done.run_id}.")
+
+
+def _values(arguments: tuple[str, ...]) -> list[Any]:
+    import json
+    from pathlib import Path
+
+    import msgspec
+
+    from perdure.api.errors import InvalidArgument
+    from perdure.core.literals import excerpt
+
+    values = []
+    for number, text in enumerate(arguments, 1):
+        try:
+            if text.startswith("@"):
+                data = sys.stdin.buffer.read() if text == "@-" else Path(text[1:]).read_bytes()
+                text = data.decode(json.detect_encoding(data))  # Editors add marks, or use UTF-16.
+            values.append(msgspec.json.decode(text))
+        except OSError as error:
+            raise InvalidArgument(f"cannot read {text[1:]!r}: {error.strerror}") from None
+        except (ValueError, RecursionError) as error:
+            hint = (
+                f"""; text needs JSON's quotes, as in '"{text}"'""" if text.isidentifier() else ""
+            )
+            raise InvalidArgument(
+                f"argument {number}, {excerpt(text)!r}, is not JSON{hint or f': {error}'}"
+            ) from None
+    return values
+
+
+def _seconds(option: str, text: str) -> float:
+    from perdure.api.errors import InvalidArgument
+    from perdure.core import literals
+    from perdure.core.time import SECOND
+
+    try:
+        if text and (text.strip().isdigit() or literals.span(text) <= 0):
+            raise ValueError
+        return literals.span(text) / SECOND if text else 0
+    except ValueError:
+        raise InvalidArgument(f"{option} {text!r} is not a duration such as 90s or 1h30m") from None

@@ -1,0 +1,110 @@
+"""A run's history as one JSON document, for replay, archives and incident reports.
+
+Its `events` are in Temporal's JSON form, so either SDK replays the document as it is.
+"""
+
+import asyncio
+import hashlib
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from google.protobuf import json_format
+from temporalio.api.history.v1 import History
+
+from perdure.api.errors import InvalidArgument
+from perdure.core.history import span_of
+from perdure.engine import histories
+from perdure.operator.operations import Desk, operation
+from perdure.operator.reports import Report, moment
+from perdure.operator.runs import redaction
+from perdure.operator.runs.history import SERVED_BY
+from perdure.operator.runs.lookup import find_run, routes
+from perdure.operator.runs.summaries import STATUSES, Status
+
+SCHEMA, SCHEMA_VERSION = "perdure.history-export", 1
+
+
+class Redaction(Report, frozen=True):
+    applied: bool
+    policy: Literal["none", "fields", "payloads"]
+    fields: list[str]
+    # How many payloads and texts it changed. Zero suggests a mistyped name.
+    redacted_count: int
+
+
+class Integrity(Report, frozen=True):
+    algorithm: Literal["sha256"]
+    # Of the document without `integrity`, as compact UTF-8 JSON with sorted keys.
+    checksum: str
+
+
+class Export(Report, frozen=True, kw_only=True):
+    schema: str
+    schema_version: int
+    exported_at: datetime
+    namespace: str
+    workflow_id: str
+    run_id: str
+    workflow_type: str
+    status: Status
+    # False while the run is open.
+    history_complete: bool
+    event_count: int
+    redaction: Redaction
+    integrity: Integrity
+    events: list[dict[str, Any]]
+
+
+@operation(*routes("GET", "/history/export", "/history-export"), served_by=SERVED_BY)
+async def export_history(
+    desk: Desk,
+    workflow_id: str,
+    run_id: str = "",
+    redact_fields: str = "",
+    redact_payloads: bool = False,
+) -> Export:
+    """Export a run's history. `redact_fields` names the fields to hide, with commas between."""
+    names = [name.strip() for name in redact_fields.split(",") if name.strip()]
+    if not all(any(map(str.isalnum, name)) for name in names):
+        raise InvalidArgument("redact_fields takes the names of fields, and no patterns")
+    run, whole = await find_run(desk, workflow_id, run_id), History()
+    async for page in histories.pages(desk.node.database, span_of(run, 1)):
+        whole.events.extend(page.events)
+    exported_at = moment(desk.node.clock.now())
+
+    def write() -> Export:
+        export = Export(
+            schema=SCHEMA,
+            schema_version=SCHEMA_VERSION,
+            exported_at=exported_at,
+            namespace=desk.namespace.name,
+            workflow_id=workflow_id,
+            run_id=run.run_id,
+            workflow_type=run.type,
+            status=STATUSES[run.status],
+            history_complete=bool(run.closed_at),
+            event_count=len(whole.events),
+            redaction=_redact(whole, names, redact_payloads),
+            integrity=Integrity("sha256", ""),
+            events=[json_format.MessageToDict(event) for event in whole.events],
+        )
+        integrity = Integrity("sha256", checksum_of(msgspec.to_builtins(export)))
+        return msgspec.structs.replace(export, integrity=integrity)
+
+    return await asyncio.to_thread(write)  # A long history takes seconds.
+
+
+def checksum_of(document: dict[str, Any]) -> str:
+    covered = {name: value for name, value in document.items() if name != "integrity"}
+    text = json.dumps(covered, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _redact(history: History, names: list[str], everything: bool) -> Redaction:
+    if everything:
+        return Redaction(True, "payloads", [], redaction.hide_everything(history))
+    if names:
+        return Redaction(True, "fields", names, redaction.hide_fields(history, names))
+    return Redaction(False, "none", [], 0)
