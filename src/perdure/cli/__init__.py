@@ -25,6 +25,7 @@ app.command(
     help="Rebuild what lists and searches read.",
 )
 app.command("perdure.cli.upkeep:prune", name="prune", help="Delete runs past their retention.")
+app.command("perdure.cli.task_queue:app", name="task-queue", help="See, limit and pause queues.")
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
 app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
 

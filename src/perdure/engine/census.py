@@ -89,6 +89,8 @@ class Census:
     queues: dict[str, QueueCensus]
     # All of them added up.
     whole: QueueCensus
+    # That of the catalog. A change of limits or routing shows at once, however large the census.
+    revision: int
 
     @property
     def shelf_life(self) -> Nanos:
@@ -112,7 +114,7 @@ async def take(node: Node, namespace_id: int) -> Census:
     shelf = _shelves.setdefault(node, {}).setdefault(namespace_id, _Shelf())
     last = shelf.last
     age = node.clock.now() - last.taken_at if last else 0
-    if last is None or not 0 <= age < 3 * last.shelf_life:
+    if not (last and 0 <= age < 3 * last.shelf_life and last.revision == node.catalog.revision):
         shelf.last = last = await take_afresh(node, namespace_id)
     elif age >= last.shelf_life and (shelf.next is None or shelf.next.done()):
         shelf.next = node.background.spawn(_renew(node, namespace_id, shelf))
@@ -130,6 +132,7 @@ async def take_afresh(node: Node, namespace_id: int, queue: str | None = None) -
     """The census of one queue, or of all."""
     now = node.clock.now()
     await node.catalog.refresh()
+    revision = node.catalog.revision
     queues = defaultdict[str, QueueCensus](QueueCensus)
     for name, crew in (await crews_of(node, namespace_id, queue)).items():
         queues[name].crew = crew
@@ -154,7 +157,7 @@ async def take_afresh(node: Node, namespace_id: int, queue: str | None = None) -
                 found.unhealthy += group.overdue
     if down_for := node.wakeups.down_for:
         await _count_untold(node, namespace_id, queues, now - down_for, now)
-    return Census(now, dict(sorted(queues.items())), _add_up(list(queues.values())))
+    return Census(now, dict(sorted(queues.items())), _add_up(list(queues.values())), revision)
 
 
 def _enter(found: QueueCensus, group: Group) -> None:
@@ -183,13 +186,13 @@ async def _route(node: Node, found: QueueCensus, queue: Queue, pin: str, ready: 
     for version, buckets in _targets(node.catalog.routing, queue, pin).items():
         found.required.add(version)
         own = [member for member in crew if member.version == version]
-        if any(member.is_active for member in own):
+        if any(member.takes_tasks for member in own):
             continue
         if version == UNVERSIONED and not any(member.is_active for member in crew):
             continue  # Any worker would do, so that is not a matter of compatibility.
         count = ready if buckets == EVERY_BUCKET else await _count_share(node, queue, pin, buckets)
         if count.tasks:
-            since = max([count.oldest_at, *(member.seen_at for member in own)])
+            since = max([count.oldest_at, *(tightest(m.seen_at, m.drained_at) for m in own)])
             tasks = found.of(queue.kind)
             tasks.blocked = tasks.blocked.plus(Count(count.tasks, since))
             found.unserved.add(version)

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from temporalio.api.worker.v1 import WorkerHeartbeat
 
-from perdure.core.records import QueueKind
+from perdure.core.gates import OPEN
+from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import UNVERSIONED, version_of
 from perdure.core.time import Instant
 from perdure.engine.node import Node
@@ -35,6 +36,12 @@ class Member:
     started_at: Instant = 0
     # For each kind of task that it takes: how many it can hold at once, or None if it has not said.
     slots: dict[QueueKind, int | None] = field(default_factory=dict)
+    # When its build was drained on this queue, if it is.
+    drained_at: Instant = 0
+
+    @property
+    def takes_tasks(self) -> bool:
+        return self.is_active and not self.drained_at
 
 
 async def crews_of(
@@ -55,8 +62,10 @@ async def crews_of(
         heartbeat = WorkerHeartbeat.FromString(data)
         if heartbeat.task_queue and queue in (None, heartbeat.task_queue):
             _hear(found[heartbeat.task_queue], heartbeat, seen_at)
-    for members in found.values():
+    for name, members in found.items():
+        gate = node.catalog.routing.gates.get(Queue(namespace_id, QueueKind.WORKFLOW, name), OPEN)
         for member in members.values():
+            member.drained_at = gate.drained.get(member.build_id, 0)
             member.is_active = member.seen_at > now - PRESENT_FOR
     return {name: list(members.values()) for name, members in found.items()}
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from perdure.api.errors import Unavailable
 from perdure.core import activities
 from perdure.core.gates import Entry, Gate, Meter, Outcome, Passage, Permit
 from perdure.core.records import Namespace, Queue
@@ -23,6 +24,7 @@ from perdure.store.database import Database
 SHORTEST_PAUSE_S, LONGEST_PAUSE_S = 0.001, 0.05
 # A rate's room comes back with time, and by whole seconds.
 RATE_LOOK_S = 0.5
+LOCK_PATIENCE_S = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +48,8 @@ class Permits:
         self._wake = wake
         self.rooms: dict[Queue, Room] = {}
         self._meters: dict[Queue, Meter] = {}
+        self._probes: dict[int, asyncio.Task[None]] = {}
+        self._troubles: dict[int, str] = {}
         self._look_due = asyncio.Event()
         self._pause_s = SHORTEST_PAUSE_S
         self._alarm: asyncio.TimerHandle | None = None
@@ -133,6 +137,23 @@ class Permits:
                 ),
                 return_exceptions=True,
             )
+
+    async def find_trouble(self, namespace_id: int, background: Background) -> str:
+        """Why the namespace's admission rows cannot be locked. Empty if they can."""
+
+        async def try_locks() -> None:
+            try:
+                await self._database.write(meters.lock_namespace(namespace_id))
+                self._troubles[namespace_id] = ""
+            except Unavailable as error:
+                self._troubles[namespace_id] = str(error)
+            finally:
+                del self._probes[namespace_id]
+
+        if namespace_id not in self._probes:
+            self._probes[namespace_id] = background.spawn(try_locks())
+        done, _ = await asyncio.wait([self._probes[namespace_id]], timeout=LOCK_PATIENCE_S)
+        return self._troubles[namespace_id] if done else f"no answer in {LOCK_PATIENCE_S:g} s"
 
     def _rooms_of(self, passage: Passage) -> list[Room]:
         return [

@@ -4,6 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
+from perdure.core.breaker import State
 from perdure.operator.reports import Report
 
 TaskKind = Literal["workflow", "activity"]
@@ -34,6 +35,8 @@ class TaskStats(Report, frozen=True):
     leased_count: int
     expired_lease_count: int
     delayed_count: int
+    # Those of the delayed that a circuit breaker holds back.
+    held_count: int
     compatibility_blocked_count: int
     oldest_ready_at: datetime | None
 
@@ -76,6 +79,25 @@ class TaskAdmission(Report, frozen=True):
     leased_count: int
     ready_count: int
     budget_source: str = "worker_heartbeats"
+    paused_at: datetime | None = None
+    pause_reason: str | None = None
+    max_tasks_per_second: float | None = None
+    server_budget_source: str | None = None
+    server_max_active_leases_per_queue: int | None = None
+    server_active_lease_count: int | None = None
+    server_remaining_active_lease_capacity: int | None = None
+    server_max_dispatches_per_minute: int | None = None
+    server_dispatch_count_this_minute: int | None = None
+    server_remaining_dispatch_capacity: int | None = None
+    server_max_active_leases_per_namespace: int | None = None
+    server_namespace_active_lease_count: int | None = None
+    server_remaining_namespace_active_lease_capacity: int | None = None
+    server_max_dispatches_per_minute_per_namespace: int | None = None
+    server_namespace_dispatch_count_this_minute: int | None = None
+    server_remaining_namespace_dispatch_capacity: int | None = None
+    server_lock_required: bool = False
+    # False while that lock cannot be had.
+    server_lock_supported: bool = True
 
 
 class QueueAdmission(Report, frozen=True):
@@ -94,6 +116,11 @@ class QueueSummary(Report, frozen=True):
     stats: QueueStats
     repair: QueueRepair
     admission: QueueAdmission
+    diagnostics: list[Literal["no_compatible_worker_for_task"]]
+
+    @property
+    def is_blocking(self) -> bool:
+        return self.status in BLOCKING or bool(self.diagnostics)
 
 
 class PollerReport(Report, frozen=True):
@@ -122,10 +149,21 @@ class LeaseReport(Report, frozen=True):
     is_expired: bool
 
 
+class BreakerReport(Report, frozen=True):
+    activity_type: str
+    state: State
+    consecutive_failures: int
+    threshold: int
+    cooldown_seconds: float
+    opened_at: datetime | None
+    next_probe_at: datetime | None
+
+
 class QueueDetail(QueueSummary, frozen=True):
     pollers: list[PollerReport]
     # Up to 100 of each kind: those that expire first.
     current_leases: list[LeaseReport]
+    breakers: list[BreakerReport]
 
 
 class QueueList(Report, frozen=True):

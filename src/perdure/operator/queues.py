@@ -1,5 +1,6 @@
 """Looking at queues: their tasks, their workers, and whether work is getting through."""
 
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict
@@ -11,7 +12,6 @@ from perdure.engine import census
 from perdure.engine.census import Census, QueueCensus, Tasks
 from perdure.engine.crews import KINDS, Member
 from perdure.engine.roster import PRESENT_FOR
-from perdure.operator import queue_states
 from perdure.operator.operations import Desk, operation
 from perdure.operator.queue_reports import (
     LeaseReport,
@@ -24,7 +24,7 @@ from perdure.operator.queue_reports import (
     QueueSummary,
     TaskStats,
 )
-from perdure.operator.queue_states import KIND_NAMES
+from perdure.operator.queue_states import KIND_NAMES, Gates
 from perdure.operator.reports import age_ms, moment, moment_if_any
 from perdure.store.census import Lease, list_leases
 from perdure.store.tallies import Counts
@@ -43,7 +43,8 @@ async def list_task_queues(desk: Desk) -> QueueList:
 
 async def list_from(desk: Desk, found: Census) -> QueueList:
     if found not in _lists:
-        summaries = await _summarise(desk, found.queues, found.taken_at)
+        gates = await Gates.read(desk.node, desk.namespace.id)
+        summaries = await _summarise(desk, found.queues, gates, found.taken_at)
         _lists[found] = QueueList(desk.namespace.name, moment(found.taken_at), summaries)
     return _lists[found]
 
@@ -54,7 +55,8 @@ async def describe_task_queue(desk: Desk, name: str) -> QueueDetail:
     node, namespace_id = desk.node, desk.namespace.id
     taken = await census.take_afresh(node, namespace_id, fields.check_id("name", name))
     found, now = taken.queues.get(name) or QueueCensus(), taken.taken_at
-    [summary] = await _summarise(desk, {name: found}, now)
+    gates = await Gates.read(node, namespace_id, name)
+    [summary] = await _summarise(desk, {name: found}, gates, now)
     leases: list[Lease] = []
     for kind in KINDS:
         if found.of(kind).leased.tasks:
@@ -64,20 +66,28 @@ async def describe_task_queue(desk: Desk, name: str) -> QueueDetail:
         **asdict(summary),
         pollers=[_poller(member) for member in found.crew],
         current_leases=[_lease(lease, now) for lease in leases],
+        breakers=gates.breakers(name),
     )
 
 
 async def _summarise(
-    desk: Desk, queues: dict[str, QueueCensus], now: Instant
+    desk: Desk, queues: dict[str, QueueCensus], gates: Gates, now: Instant
 ) -> list[QueueSummary]:
     flows = await desk.node.tallies.by_queue(desk.namespace.id)
     summaries = []
     for name, found in queues.items():
-        admission, worst = queue_states.judge(found)
-        stats, repair = _stats(found, flows[name], now), repair_of(found, now)
-        namespace = desk.namespace.name
+        admission, worst = gates.judge(name, found)
         summaries.append(
-            QueueSummary(name, namespace, worst.status, worst.reason, stats, repair, admission)
+            QueueSummary(
+                name,
+                desk.namespace.name,
+                worst.status,
+                worst.reason,
+                _stats(found, flows[name], now),
+                repair_of(found, now),
+                admission,
+                ["no_compatible_worker_for_task"] if found.unserved else [],
+            )
         )
     return summaries
 
@@ -112,6 +122,7 @@ def _task_stats(tasks: Tasks) -> TaskStats:
         tasks.leased.tasks,
         tasks.expired.tasks,
         tasks.delayed.tasks,
+        tasks.held.tasks,
         tasks.blocked.tasks,
         moment_if_any(tasks.ready.oldest_at),
     )
@@ -134,6 +145,12 @@ def repair_of(found: QueueCensus, now: Instant) -> QueueRepair:
     )
 
 
+def status_of(member: Member) -> Literal["active", "draining", "stale"]:
+    if not member.is_active:
+        return "stale"
+    return "draining" if member.drained_at else "active"
+
+
 def _poller(member: Member) -> PollerReport:
     return PollerReport(
         worker_id=member.worker or member.identity,
@@ -141,7 +158,7 @@ def _poller(member: Member) -> PollerReport:
         build_id=member.build_id or None,
         runtime=member.sdk_name or None,
         sdk_version=member.sdk_version or None,
-        status="active" if member.is_active else "stale",
+        status=status_of(member),
         last_heartbeat_at=moment(member.seen_at),
         task_kinds=[KIND_NAMES[kind] for kind in KINDS if kind in member.slots],
         max_concurrent_workflow_tasks=member.slots.get(QueueKind.WORKFLOW, 0),
@@ -157,7 +174,7 @@ def _lease(lease: Lease, now: Instant) -> LeaseReport:
         workflow_id=lease.workflow_id,
         run_id=lease.run_id,
         activity_id=activity.name if activity else None,
-        activity_type=activities.definition_of(activity).activity_type.name if activity else None,
+        activity_type=activities.type_of(activity) if activity else None,
         attempt=task.attempt,
         lease_owner=activity.worker if activity else None,
         leased_at=moment(task.started_at),

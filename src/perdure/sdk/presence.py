@@ -1,14 +1,16 @@
-"""What a worker tells the engine about itself: its build, and that it is alive."""
+"""What a worker tells the engine about itself: its build, its slots, and that it is alive."""
 
 import asyncio
 import logging
 import os
 import socket
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Literal, NamedTuple
 
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
 from temporalio.api.enums.v1 import VersioningBehavior, WorkerStatus, WorkerVersioningMode
+from temporalio.api.worker.v1 import WorkerHeartbeat
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import InvalidArgument, ServiceError
@@ -66,7 +68,13 @@ class Release(NamedTuple):
             completion.worker_version_stamp.build_id = self.build_id
 
 
-async def report(connection: Connection, key: str, queue: str, release: Release) -> None:
+async def report(
+    connection: Connection,
+    key: str,
+    queue: str,
+    release: Release,
+    slots: Callable[[], WorkerHeartbeat],
+) -> None:
     """Keep the worker on the engine's list, until cancelled."""
     request = rpc.RecordWorkerHeartbeatRequest(
         namespace=connection.namespace, identity=connection.identity
@@ -87,6 +95,9 @@ async def report(connection: Connection, key: str, queue: str, release: Release)
     heartbeat.deployment_version.build_id = release.build_id
     while True:
         heartbeat.heartbeat_time.GetCurrentTime()
+        now = slots()
+        heartbeat.workflow_task_slots_info.CopyFrom(now.workflow_task_slots_info)
+        heartbeat.activity_task_slots_info.CopyFrom(now.activity_task_slots_info)
         try:
             await connection.service.call(
                 request, rpc.RecordWorkerHeartbeatResponse, timeout_s=REPORT_S

@@ -10,6 +10,7 @@ from uuid import uuid4
 
 from temporalio.api.enums.v1 import TaskQueueKind, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.worker.v1 import WorkerHeartbeat
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import ServiceError
@@ -109,6 +110,7 @@ class Worker:
         ).check()
 
         self._connection = connection = client.connection
+        self._polls = EMBEDDED_POLLS if connection.embedded else REMOTE_POLLS
         self._key = str(uuid4())
         self._sticky_queue = f"sticky-{self._key}"
         self._stopped: asyncio.Task[None] | None = None
@@ -143,13 +145,15 @@ class Worker:
         never_collected.add(self)
         meters.RUNNING.add(self._pollers.meters)
         self._watchdog.start()
-        polls = EMBEDDED_POLLS if self._connection.embedded else REMOTE_POLLS
+        polls = self._polls
         sender: dict[str, Any] = {
             "namespace": self._connection.namespace,
             "identity": self._connection.identity,
             "worker_instance_key": self._key,
             "deployment_options": self._release.options,
         }
+        if self._release.build_id and self._release.options is None:
+            sender["worker_version_capabilities"] = {"build_id": self._release.build_id}
         normal = TaskQueue(name=self.queue, kind=TaskQueueKind.TASK_QUEUE_KIND_NORMAL)
         sticky = TaskQueue(
             name=self._sticky_queue,
@@ -167,7 +171,7 @@ class Worker:
                 poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
                 self._pollers.start(self._activity_tasks.poll(poll))
         self._reporter = asyncio.create_task(
-            presence.report(self._connection, self._key, self.queue, self._release)
+            presence.report(self._connection, self._key, self.queue, self._release, self._slots)
         )
         await asyncio.sleep(0)
 
@@ -184,6 +188,17 @@ class Worker:
     def hurry(self) -> None:
         """End the grace period now."""
         self._activity_tasks.hurried = True
+
+    def _slots(self) -> WorkerHeartbeat:
+        report = WorkerHeartbeat()
+        if self.workflows:  # Each poller sees one task through at a time.
+            pollers = self._polls * (2 if self._max_cached else 1)
+            report.workflow_task_slots_info.current_available_slots = pollers
+        if self.activities:
+            used = min(len(self._activity_tasks.running), self._max_activities)
+            report.activity_task_slots_info.current_used_slots = used
+            report.activity_task_slots_info.current_available_slots = self._max_activities - used
+        return report
 
     async def _stop(self) -> None:
         loop = asyncio.get_running_loop()

@@ -6,10 +6,12 @@ from perdure.operator import operations
 
 for _module in [
     "feeds.operations",
+    "operator.builds",
     "operator.callers",
     "operator.doctor",
     "operator.namespaces",
     "operator.projections",
+    "operator.queue_controls",
     "operator.queues",
     "operator.repair",
     "operator.retention",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import msgspec
 from msgspec.structs import replace
 
+from perdure.core.breaker import Breaker
 from perdure.core.gates import Gate, Meter, Meters
 from perdure.core.records import Queue, QueueKind
 from perdure.store.census import count_leased
@@ -65,6 +66,11 @@ def save(meters: Meters, before: Meters) -> Plan[None]:
             if (data := _encode(meter)) != _encode(before[scope])
         ],
     )
+
+
+def forget_breaker(queue: Queue, activity_type: str) -> Plan[None]:
+    before = yield from lock([queue])
+    yield from save({queue: before[queue].with_breaker(activity_type, Breaker())}, before)
 
 
 def _encode(meter: Meter) -> bytes:
