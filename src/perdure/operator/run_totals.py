@@ -1,0 +1,54 @@
+"""How many runs a namespace has, by status."""
+
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+from perdure.core import filters
+from perdure.core.time import Instant, Nanos
+from perdure.engine.node import Node
+from perdure.engine.shelves import Shelves
+from perdure.operator.operations import Desk
+from perdure.operator.reports import Report, moment
+from perdure.store.search import counts
+
+# A count of more runs than this is shared for a while: 20 s for a million.
+ALWAYS_FRESH = 10_000
+SHARED_PER_RUN: Nanos = 20_000
+
+
+class RunTotals(Report, frozen=True):
+    total: int
+    running: int
+    completed: int
+    failed: int
+    cancelled: int
+    terminated: int
+    continued_as_new: int
+    timed_out: int
+    counted_at: datetime
+
+
+class _Counted(NamedTuple):
+    taken_at: Instant
+    shelf_life: Nanos
+    totals: RunTotals
+
+
+async def count_runs(desk: Desk) -> RunTotals:
+    return (await _shelves.take(desk.node, desk.namespace.id)).totals
+
+
+async def _count(node: Node, namespace_id: int) -> _Counted:
+    now, wanted = node.clock.now(), filters.parse("GROUP BY ExecutionStatus", {})
+    groups = await node.database.search(counts.read(namespace_id, wanted))
+    runs = Counter({group.values[0]: group.runs for group in groups})
+    total = runs.total()
+    totals = RunTotals(
+        *(total, runs["Running"], runs["Completed"], runs["Failed"], runs["Canceled"]),
+        *(runs["Terminated"], runs["ContinuedAsNew"], runs["TimedOut"], moment(now)),
+    )
+    return _Counted(now, total * SHARED_PER_RUN if total > ALWAYS_FRESH else 0, totals)
+
+
+_shelves = Shelves(_count)

@@ -1,0 +1,152 @@
+"""The workers of a namespace, and whether they are the ones that its work needs."""
+
+from datetime import datetime
+from typing import Literal
+
+from perdure.api.errors import NotFound
+from perdure.core import fields
+from perdure.core.records import Queue, QueueKind
+from perdure.core.routing import UNVERSIONED, parts_of
+from perdure.core.time import SECOND
+from perdure.engine.census import Census, QueueCensus
+from perdure.engine.crews import KINDS, Member, crews_of
+from perdure.engine.roster import PRESENT_FOR
+from perdure.operator.operations import ANY_NODE, Desk, operation
+from perdure.operator.reports import Report, moment, moment_if_any
+
+WorkerStatus = Literal["active", "draining", "stale"]
+# The contract's name for the store that a queue is in. There is only one.
+CONNECTION = "default"
+
+
+class WorkerReport(Report, frozen=True):
+    worker_id: str
+    identity: str
+    namespace: str
+    task_queue: str
+    status: WorkerStatus
+    runtime: str | None
+    sdk_version: str | None
+    build_id: str | None
+    deployment: str | None
+    # Null if it has not said.
+    max_concurrent_workflow_tasks: int | None
+    max_concurrent_activity_tasks: int | None
+    registered_at: datetime | None
+    last_heartbeat_at: datetime
+
+
+class WorkerList(Report, frozen=True):
+    namespace: str
+    workers: list[WorkerReport]
+    stale_after_seconds: int
+
+
+class WorkerScope(Report, frozen=True):
+    worker_id: str
+    connection: str
+    queue: str
+    supported: list[str]
+    supports_required: bool
+    source: Literal["database", "cache"]
+    recorded_at: datetime
+
+
+class WorkerMetrics(Report, frozen=True):
+    # The builds that are current or ramping, and those that waiting tasks are pinned to.
+    required_compatibility: list[str]
+    active_workers: int
+    active_worker_scopes: int
+    active_workers_supporting_required: int
+    stale_workers: int
+    # The queues with waiting tasks that no active worker may take.
+    uncovered_queues: list[str]
+    fleet: list[WorkerScope]
+
+
+@operation("GET /api/workers", "GET /waterline/api/workers", served_by=ANY_NODE)
+async def list_workers(
+    desk: Desk, task_queue: str | None = None, status: WorkerStatus | None = None
+) -> WorkerList:
+    """List the workers that were seen in the last five minutes and have not shut down."""
+    if task_queue is not None:
+        fields.check_id("task_queue", task_queue)
+    crews = await crews_of(desk.node, desk.namespace.id, task_queue)
+    found = [_report(desk, queue, member) for queue in sorted(crews) for member in crews[queue]]
+    wanted = [worker for worker in found if status in (None, worker.status)]
+    return WorkerList(desk.namespace.name, wanted, PRESENT_FOR // SECOND)
+
+
+@operation("GET /api/workers/{worker_id}", served_by=ANY_NODE)
+async def describe_worker(desk: Desk, worker_id: str) -> WorkerReport:
+    """Describe one worker."""
+    for worker in (await list_workers(desk)).workers:
+        if worker.worker_id == worker_id:
+            return worker
+    raise NotFound(f"no worker {worker_id!r} has been seen in the last five minutes")
+
+
+def measure(desk: Desk, census: Census) -> WorkerMetrics:
+    required, fleet, uncovered, stale = set[str](), [], [], set[str]()
+    for name, found in census.queues.items():
+        versions = _required(desk, name, found)
+        required |= versions
+        stale |= {_id(member) for member in found.crew if not member.is_active}
+        fleet += [_scope(name, member, versions) for member in found.crew if member.is_active]
+        if any(_is_uncovered(found, kind) for kind in KINDS):
+            uncovered.append(name)
+    return WorkerMetrics(
+        sorted({parts_of(version)[1] for version in required - {UNVERSIONED}}),
+        len({scope.worker_id for scope in fleet}),
+        len({scope.queue for scope in fleet}),
+        len({scope.worker_id for scope in fleet if scope.supports_required}),
+        len(stale),
+        uncovered,
+        fleet,
+    )
+
+
+def _required(desk: Desk, name: str, found: QueueCensus) -> set[str]:
+    """The versions that the queue's waiting tasks are for, and that its next ones will be for."""
+    versions = set(found.required)
+    for kind in KINDS:
+        route = desk.node.catalog.routing.route(Queue(desk.namespace.id, kind, name))
+        if route.members or any(kind in member.slots for member in found.crew):
+            versions |= {route.current, route.current if route.ramping is None else route.ramping}
+    return versions
+
+
+def _is_uncovered(found: QueueCensus, kind: QueueKind) -> bool:
+    tasks = found.of(kind)
+    is_served = any(member.is_active and kind in member.slots for member in found.crew)
+    return bool(tasks.blocked.tasks or (tasks.ready.tasks and not is_served))
+
+
+def _scope(queue: str, member: Member, required: set[str]) -> WorkerScope:
+    supported = [member.build_id] if member.build_id else []
+    return WorkerScope(
+        *(_id(member), CONNECTION, queue, supported, member.version in required or not required),
+        *("database", moment(member.seen_at)),
+    )
+
+
+def _report(desk: Desk, queue: str, member: Member) -> WorkerReport:
+    return WorkerReport(
+        worker_id=_id(member),
+        identity=member.identity,
+        namespace=desk.namespace.name,
+        task_queue=queue,
+        status="active" if member.is_active else "stale",
+        runtime=member.sdk_name or None,
+        sdk_version=member.sdk_version or None,
+        build_id=member.build_id or None,
+        deployment=parts_of(member.version)[0] or None,
+        max_concurrent_workflow_tasks=member.slots.get(QueueKind.WORKFLOW, 0),
+        max_concurrent_activity_tasks=member.slots.get(QueueKind.ACTIVITY, 0),
+        registered_at=moment_if_any(member.started_at),
+        last_heartbeat_at=moment(member.seen_at),
+    )
+
+
+def _id(member: Member) -> str:
+    return member.worker or member.identity
