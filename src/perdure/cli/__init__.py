@@ -26,6 +26,9 @@ app.command(
 )
 app.command("perdure.cli.upkeep:prune", name="prune", help="Delete runs past their retention.")
 app.command("perdure.cli.task_queue:app", name="task-queue", help="See, limit and pause queues.")
+app.command(
+    "perdure.cli.isir:app", name="isir", help="Copy and search the Czech insolvency register."
+)
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
 app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
 

@@ -15,8 +15,9 @@ def extract(file: Path, /, *, json: Json = False) -> None:
         A PDF, scanned or not.
     """
     from perdure.api.errors import InvalidArgument
-    from perdure.isir import statements
+    from perdure.isir import extra, statements
 
+    extra.require()
     try:
         with file.open("rb") as opened:
             pdf = opened.read(statements.MAX_BYTES + 1)

@@ -12,6 +12,7 @@ SYSTEM_CASE = "INS -1/-1"
 STRIKE_OFF = "636"
 
 _PRAGUE = ZoneInfo("Europe/Prague")
+_STRUCK_OFF_ON = re.compile(r"<datumVyskrtnuti>\s*\d")
 _DOCUMENT_ID = re.compile(r"[?&]idDokument=(\d{1,18})(?:&|$)", re.ASCII)
 
 
@@ -33,6 +34,11 @@ class Event(Struct, frozen=True, gc=False):
         """The schema lets a time leave out its offset."""
         moment = self.published_at
         return moment if moment.tzinfo else moment.replace(tzinfo=_PRAGUE)
+
+    @property
+    def strikes_off(self) -> bool:
+        """Under § 425 of the Insolvency Act. Either sign will do, even in an unreadable note."""
+        return self.type == STRIKE_OFF or _STRUCK_OFF_ON.search(self.note) is not None
 
     @property
     def document_id(self) -> int | None:

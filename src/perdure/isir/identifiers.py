@@ -29,6 +29,7 @@ _LABELS: dict[Kind, re.Pattern[str]] = {
 }
 # A document's reference adds its place in the file, as in INS 123/2020-A-12.
 _CASE = re.compile(r"0*([1-9]\d{0,5})(?:[-/_]?(20\d\d)|/(\d\d))(?:-[A-P]\d*-\d+)?", re.ASCII)
+_NOT_DIGITS = re.compile(r"[^0-9]+")
 _BIRTH_NUMBER = re.compile(r"(\d{1,6})[-/](\d{3,4})", re.ASCII)
 
 
@@ -76,12 +77,12 @@ def identify(typed: str, kind: Kind | None = None) -> Identifier:
 
 def registered_ico(text: str) -> str:
     """The register's clerks type these too."""
-    digits = text if text.isdigit() else _bare(text).removeprefix("CZ")
-    return digits.lstrip("0").zfill(8)
+    digits = _NOT_DIGITS.sub("", text).lstrip("0")
+    return digits and digits.zfill(8)
 
 
 def registered_birth_number(text: str) -> str:
-    return re.sub(r"\D", "", text)
+    return _NOT_DIGITS.sub("", text)
 
 
 def _bare(typed: str) -> str:

@@ -10,23 +10,13 @@ from msgspec import Struct
 
 from perdure.isir import markup
 from perdure.isir.markup import Element, Unreadable
+from perdure.isir.records import Address
 
 _ROOT = "{http://www.cca.cz/isir/poznamka}udalost"
 _PARSER = markup.parser("utf-8")  # It is text already, whatever its declaration says.
 _LONGEST_KEPT = 2000
 
 Fields = dict[object, str | None]
-
-
-class Address(Struct, frozen=True, gc=False):
-    id: str
-    kind: str | None
-    street: str | None
-    house_number: str | None
-    town: str | None
-    postcode: str | None
-    since: str | None
-    until: str | None
 
 
 class Person(Struct, frozen=True, gc=False):
@@ -47,10 +37,8 @@ class Note(Struct, frozen=True, gc=False):
     court: str | None = None
     state: str | None = None
     case_cancelled_on: str | None = None
-    struck_off_on: str | None = None
     entry_cancelled_on: str | None = None
     final_on: str | None = None
-    is_side_entry: bool = False
     is_side_document: bool = False
     persons: tuple[Person, ...] = ()
 
@@ -80,10 +68,8 @@ def _read(text: str) -> Note:
         court=get("idOsobyPuvodce"),
         state=get("druhStavRizeni"),
         case_cancelled_on=_day(get("datumVecZrusena")),
-        struck_off_on=_day(get("datumVyskrtnuti")),
         entry_cancelled_on=_day(get("datumUdalostZrusena")),
         final_on=_day(get("datumPravniMoci")),
-        is_side_entry=get("priznakAnVedlejsiUdalost") == "T",
         is_side_document=get("priznakAnVedlejsiDokument") == "T",
         persons=tuple(persons),
     )

@@ -33,7 +33,7 @@ class TooLarge(NoAnswer):
 
 class Service:
     def __init__(self, url: str) -> None:
-        self._url = _checked(url)
+        self._url = checked_url(url)
         # The servlet beside the service, wherever that is. An event's own URL is never followed.
         self._documents = self._url.join("doc/Document")
         secure = self._url.scheme == "https"
@@ -105,7 +105,7 @@ async def _read(response: httpx.Response, most_bytes: int) -> bytes:
     return b"".join(chunks)
 
 
-def _checked(text: str) -> httpx.URL:
+def checked_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
     except httpx.InvalidURL:

@@ -6,6 +6,7 @@ from perdure.operator import operations
 
 for _module in [
     "feeds.operations",
+    "isir.lookup",
     "operator.builds",
     "operator.callers",
     "operator.doctor",

@@ -1,0 +1,12 @@
+"""Look-ups need only the base install. Whatever reads XML or PDF needs the `isir` extra."""
+
+from importlib.util import find_spec
+
+from perdure.api.errors import PerdureError
+
+MODULES = ("lxml", "numpy", "PIL", "pypdfium2")
+
+
+def require() -> None:
+    if missing := [name for name in MODULES if not find_spec(name)]:
+        raise PerdureError(f"this needs {', '.join(missing)}: pip install 'perdure[isir]'")
