@@ -35,7 +35,9 @@ Operators: TypeAlias = Callable[[str, str], Operator]
 
 Step: TypeAlias = Callable[[Visit, Cookies], Awaitable[View | Response]]
 
-MOST_FIELDS = 200
+MOST_FIELDS = 1000
+# Fields that are pasted with spaces around them more often than a name has any.
+NAMES = ("name", "type")
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
@@ -174,7 +176,8 @@ async def _sign_out(visit: Visit, cookies: Cookies) -> Response:
 async def _form(request: Request) -> dict[str, str]:
     try:
         body = (await read_body(request)).decode()
-        return dict(parse_qsl(body, True, errors="strict", max_num_fields=MOST_FIELDS))
+        fields = parse_qsl(body, True, errors="strict", max_num_fields=MOST_FIELDS)
+        return {name: text.strip() if name in NAMES else text for name, text in fields}
     except ValueError as error:
         raise InvalidArgument(f"the form cannot be read: {error}") from None
 
