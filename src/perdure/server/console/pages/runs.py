@@ -2,10 +2,15 @@
 
 from typing import Any, Literal
 
+import msgspec
+from starlette.responses import Response
+
 from perdure.api.errors import FailedPrecondition, InvalidArgument
 from perdure.operator.repair import repair_workflow
 from perdure.operator.runs import commands
+from perdure.operator.runs.contracts import read_contract
 from perdure.operator.runs.details import describe_run
+from perdure.operator.runs.export import export_history
 from perdure.operator.runs.history import read_history
 from perdure.operator.runs.listing import list_workflow_runs
 from perdure.operator.runs.timeline import read_timeline
@@ -23,7 +28,17 @@ async def _about_run(visit: Visit) -> dict[str, Any]:
     """What is on every tab."""
     run = await visit.ask(describe_run, visit["id"], visit["run"])
     diagnosis = await visit.ask(explain_run, run.workflow_id, run.run_id)
-    return {"run": run, "diagnosis": diagnosis, "field_for": arguments.field_for}
+    contract, why_not = run.contract, None
+    if contract is None and visit["contract"]:  # Only on request, as a worker must answer.
+        told = await visit.ask(read_contract, run.workflow_id, run.run_id)
+        contract, why_not = told.contract, told.reason
+    return {
+        "run": run,
+        "diagnosis": diagnosis,
+        "contract": contract,
+        "no_contract": why_not,
+        "field_for": arguments.field_for,
+    }
 
 
 @page("workflow")
@@ -61,6 +76,16 @@ async def runs(visit: Visit) -> View:
         list_workflow_runs, visit["id"], "desc", PAGE_RUNS, visit["page"] or None
     )
     return View("chain.html", found=found, **about)
+
+
+@page("export")
+async def export(visit: Visit) -> Response:
+    redact_fields, redact_payloads = visit["fields"], visit["payloads"] == "hide"
+    found = await visit.ask(
+        export_history, visit["id"], visit["run"], redact_fields, redact_payloads
+    )
+    headers = {"Content-Disposition": f'attachment; filename="history-{found.run_id}.json"'}
+    return Response(msgspec.json.encode(found), headers=headers, media_type="application/json")
 
 
 @action(commands.signal_run)

@@ -144,6 +144,7 @@ async function submit(form, button) {
 
 addEventListener("submit", (event) => {
   const form = event.target;
+  if (form.method === "get") form.closest("dialog")?.close();
   if (!form.matches("[method=post]:not([data-plain])")) return;
   event.preventDefault();
   if (!form.ariaBusy) submit(form, event.submitter);
