@@ -40,7 +40,10 @@ async def count_runs(desk: Desk) -> RunTotals:
 
 
 async def _count(node: Node, namespace_id: int) -> _Counted:
-    now, wanted = node.clock.now(), filters.parse("GROUP BY ExecutionStatus", {})
+    now, wanted = (
+        node.clock.now(),
+        filters.parse("GROUP BY ExecutionStatus", {}, allow=["GROUP BY"]),
+    )
     groups = await node.database.search(counts.read(namespace_id, wanted))
     runs = Counter({group.values[0]: group.runs for group in groups})
     total = runs.total()

@@ -97,7 +97,7 @@ async function refresh() {
   if (reply?.status === 401) return location.reload();
   if (!page?.getElementById("main") || reply.status >= 500) {
     const cause = page?.getElementById("outcome")?.textContent.trim().replace(/\.?$/, ".") ?? "";
-    if (!byId("problem")) showState(`The engine cannot be reached. ${cause}`.trim());
+    if (!document.querySelector("#problem.down")) showState(`The engine cannot be reached. ${cause}`.trim());
   } else if (performance.now() - aimedAt > AIM_MS || freshAt < Date.now() - PATIENCE_MS) {
     morph(document.body, page.body);
     document.title = page.title;
