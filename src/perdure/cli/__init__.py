@@ -29,6 +29,9 @@ app.command("perdure.cli.task_queue:app", name="task-queue", help="See, limit an
 app.command(
     "perdure.cli.isir:app", name="isir", help="Copy and search the Czech insolvency register."
 )
+app.command("perdure.cli.diagnose:doctor", name="doctor", help="Try out the database and the node.")
+app.command("perdure.cli.diagnose:server", name="server", help="See health, nodes and workers.")
+app.command("perdure.cli.diagnose:system", name="system", help="See the fleet's metrics.")
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
 app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
 

@@ -42,17 +42,17 @@ class Target:
     def ask(self, operation: "Operation[P, R]", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.work(lambda operator: operator(operation, *args, **kwargs))
 
-    def work(self, job: Callable[["Operator"], Awaitable[R]]) -> R:
+    def work(self, job: Callable[["Operator"], Awaitable[R]], *, redis: str | None = None) -> R:
         import asyncio
 
         async def run() -> R:
-            async with self.connect() as operator:
+            async with self.connect(redis) as operator:
                 return await job(operator)
 
         return asyncio.run(run())
 
     @asynccontextmanager
-    async def connect(self) -> AsyncIterator["Operator"]:
+    async def connect(self, redis: str | None = None) -> AsyncIterator["Operator"]:
         from perdure.api.errors import InvalidArgument
         from perdure.engine import Engine, Settings
         from perdure.operator.operations import LocalOperator
@@ -67,7 +67,7 @@ class Target:
             async with self.http_client() as client:
                 yield RemoteOperator(client, self.namespace, self.api_key)
             return
-        engine = await Engine.open(self.db or DEFAULT_DB, Settings(visiting=True))
+        engine = await Engine.open(self.db or DEFAULT_DB, Settings(redis_url=redis, visiting=True))
         try:
             yield LocalOperator(engine, self.namespace, in_process=True)
         finally:

@@ -6,18 +6,17 @@ that was `DISPATCH_PATIENCE` ago, or if a delay ended that long ago and no proce
 A task that merely waits for a worker is neither.
 """
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import EVERY_BUCKET, NO_BUCKET, UNVERSIONED, Routing
 from perdure.core.time import SECOND, Instant, Nanos, tightest
 from perdure.engine.crews import KINDS, Member, crews_of
 from perdure.engine.node import Node
+from perdure.engine.shelves import Shelves
 from perdure.store import census as store
 from perdure.store.census import Group, Stage
 from perdure.store.queues import Share, count_waiting
@@ -100,32 +99,9 @@ class Census:
         return size * SHARED_PER_TASK if size > ALWAYS_FRESH else 0
 
 
-@dataclass(slots=True)
-class _Shelf:
-    last: Census | None = None
-    next: asyncio.Task[None] | None = None
-
-
-_shelves = WeakKeyDictionary[Node, dict[int, _Shelf]]()
-
-
 async def take(node: Node, namespace_id: int) -> Census:
-    """A large census is renewed behind its callers' backs, for as long as they keep asking."""
-    shelf = _shelves.setdefault(node, {}).setdefault(namespace_id, _Shelf())
-    last = shelf.last
-    age = node.clock.now() - last.taken_at if last else 0
-    if not (last and 0 <= age < 3 * last.shelf_life and last.revision == node.catalog.revision):
-        shelf.last = last = await take_afresh(node, namespace_id)
-    elif age >= last.shelf_life and (shelf.next is None or shelf.next.done()):
-        shelf.next = node.background.spawn(_renew(node, namespace_id, shelf))
-    return last
-
-
-async def _renew(node: Node, namespace_id: int, shelf: _Shelf) -> None:
-    try:
-        shelf.last = await take_afresh(node, namespace_id)
-    except Exception:
-        shelf.last = None  # The next caller tries for itself, and gets the error.
+    """A large census is shared between callers."""
+    return await _shelves.take(node, namespace_id, lambda c: c.revision == node.catalog.revision)
 
 
 async def take_afresh(node: Node, namespace_id: int, queue: str | None = None) -> Census:
@@ -239,3 +215,6 @@ def _add_up(queues: list[QueueCensus]) -> QueueCensus:
         {version for queue in queues for version in queue.unserved},
         [member for queue in queues for member in queue.crew],
     )
+
+
+_shelves = Shelves(take_afresh)

@@ -36,12 +36,14 @@ class Shelves(Generic[T]):
         self._make = make
         self._shelves = WeakKeyDictionary[Node, dict[int, _Shelf[T]]]()
 
-    async def take(self, node: Node, namespace_id: int) -> T:
+    async def take(
+        self, node: Node, namespace_id: int, holds: Callable[[T], bool] = lambda _: True
+    ) -> T:
         """It is renewed behind its callers' backs, for as long as they keep asking."""
         shelf = self._shelves.setdefault(node, {}).setdefault(namespace_id, _Shelf())
         last = shelf.last
         age = node.clock.now() - last.taken_at if last else 0
-        if last is None or not 0 <= age < 3 * last.shelf_life:
+        if last is None or not (0 <= age < 3 * last.shelf_life and holds(last)):
             shelf.last = last = await self._make(node, namespace_id)
         elif age >= last.shelf_life and (shelf.next is None or shelf.next.done()):
             shelf.next = node.background.spawn(self._renew(node, namespace_id, shelf))

@@ -79,7 +79,7 @@ class _QueueAlerts:
     def _coverage(self) -> Iterator[Alert]:
         found = self._found
         blocked = found.workflow.blocked.plus(found.activity.blocked)
-        if blocked.tasks:
+        if blocked.tasks and self._queue.name in self._reading.workers.uncovered_queues:
             builds = sorted(parts_of(version)[1] or "unversioned" for version in found.unserved)
             waited_ms = age_ms(blocked.oldest_at, self._reading.census.taken_at)
             yield self._alert(

@@ -25,6 +25,7 @@ from perdure.operator.operations import ANY_NODE, Desk, operation
 from perdure.operator.queue_reports import QueueSummary
 from perdure.operator.recovery import RecoveryEvidence, recovery_evidence
 from perdure.operator.reports import Report, moment
+from perdure.operator.runs import contracts
 from perdure.operator.stats import Reading
 from perdure.store import probes
 
@@ -125,8 +126,10 @@ async def examine(desk: Desk, backend: list[Probe], patience: Patience) -> Exami
 async def _examine(desk: Desk, backend: list[Probe], patience: Patience) -> Examination:
     reading = await stats.read(desk)
     listed = (await queues.list_from(desk, reading.census)).task_queues
-    checks = [_transport(reading), _compatibility(reading)]
+    checks = [_transport(reading), _compatibility(reading), contracts.check(reading.contracts)]
     raised = list(alerts.of_queues(reading, listed, patience))
+    step = "Run `perdure backfill-command-contracts`."
+    raised += alerts.of_check(checks[2], Family.PROJECTION_DRIFT, step)
     if not reading.backlog.compatibility_blocked_tasks:  # Or else each queue has its own alert.
         step = (
             "Start a worker that may take the work. `perdure workflow why ID` names what it needs."

@@ -46,6 +46,10 @@ class Desk:
             return audit.local_actor()
         return audit.actor_of(self.caller.credential)
 
+    def may_see(self, namespace: str) -> bool:
+        credential = self.caller.credential
+        return credential is None or credential.covers(namespace)
+
     async def call(self, request: Message, reply: type[Reply]) -> Reply:
         """Make a call of the protocol, in this operator's name."""
         return await self.engine.answer(request, self.caller)  # type: ignore[return-value]

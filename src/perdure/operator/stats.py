@@ -14,6 +14,8 @@ from perdure.operator.integrity import HistoryMetrics, Integrity, ProjectionMetr
 from perdure.operator.operations import ANY_NODE, Desk, operation
 from perdure.operator.reports import Report, age_ms, moment, moment_if_any
 from perdure.operator.run_totals import RunTotals, count_runs
+from perdure.operator.runs import contracts
+from perdure.operator.runs.contracts import ContractMetrics
 from perdure.operator.workers import WorkerMetrics
 from perdure.store.tallies import Counts
 
@@ -69,6 +71,7 @@ class OperatorMetrics(Report, frozen=True):
     repair: RepairMetrics
     history: HistoryMetrics
     projections: ProjectionMetrics
+    command_contracts: ContractMetrics
     # Of the node that answers.
     matching_role: dict[str, Any]
 
@@ -87,6 +90,7 @@ class Reading(NamedTuple):
     # By queue, over the last minute.
     flows: defaultdict[str, Counts]
     integrity: Integrity
+    contracts: ContractMetrics
     backlog: BacklogMetrics
     starts: StartMetrics
     tasks: TaskMetrics
@@ -120,6 +124,7 @@ async def metrics_of(desk: Desk, reading: Reading) -> OperatorMetrics:
         stored.repair,
         stored.history,
         stored.projections,
+        reading.contracts,
         desk.node.topology.describe_matching(),
     )
 
@@ -155,7 +160,8 @@ async def read(desk: Desk) -> Reading:
         *_aged(whole.dispatch_failed, now),
         *_aged(workflow.expired.plus(activity.expired), now),
     )
-    return Reading(found, flows, stored, backlog, starts, tasks, workers.measure(desk, found))
+    declared, fleet = await contracts.measure(desk), workers.measure(desk, found)
+    return Reading(found, flows, stored, declared, backlog, starts, tasks, fleet)
 
 
 def _aged(count: Count, now: Instant) -> tuple[int, datetime | None, int]:

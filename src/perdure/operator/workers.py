@@ -3,8 +3,10 @@
 from datetime import datetime
 from typing import Literal
 
-from perdure.api.errors import NotFound
+from perdure.api.errors import FailedPrecondition, NotFound
 from perdure.core import fields
+from perdure.core.credentials import Role
+from perdure.core.gates import OPEN
 from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import UNVERSIONED, parts_of
 from perdure.core.time import SECOND
@@ -12,6 +14,7 @@ from perdure.engine.census import Census, QueueCensus
 from perdure.engine.crews import KINDS, Member, crews_of
 from perdure.engine.roster import PRESENT_FOR
 from perdure.operator.operations import ANY_NODE, Desk, operation
+from perdure.operator.queues import status_of
 from perdure.operator.reports import Report, moment, moment_if_any
 
 WorkerStatus = Literal["active", "draining", "stale"]
@@ -86,6 +89,16 @@ async def describe_worker(desk: Desk, worker_id: str) -> WorkerReport:
     raise NotFound(f"no worker {worker_id!r} has been seen in the last five minutes")
 
 
+@operation("DELETE /api/workers/{worker_id}", needs=Role.OPERATOR, audits="worker_id")
+async def forget_worker(desk: Desk, worker_id: str) -> WorkerReport:
+    """Take a worker that has gone off the list. One that is alive comes back with its next poll."""
+    worker = await describe_worker(desk, worker_id)
+    if worker.worker_id == worker.identity:
+        raise FailedPrecondition("this worker has no instance key; it leaves the list by itself")
+    await desk.node.roster.dismiss(desk.namespace.id, worker_id)
+    return worker
+
+
 def measure(desk: Desk, census: Census) -> WorkerMetrics:
     required, fleet, uncovered, stale = set[str](), [], [], set[str]()
     for name, found in census.queues.items():
@@ -93,7 +106,7 @@ def measure(desk: Desk, census: Census) -> WorkerMetrics:
         required |= versions
         stale |= {_id(member) for member in found.crew if not member.is_active}
         fleet += [_scope(name, member, versions) for member in found.crew if member.is_active]
-        if any(_is_uncovered(found, kind) for kind in KINDS):
+        if any(_is_uncovered(desk, name, found, kind) for kind in KINDS):
             uncovered.append(name)
     return WorkerMetrics(
         sorted({parts_of(version)[1] for version in required - {UNVERSIONED}}),
@@ -116,18 +129,20 @@ def _required(desk: Desk, name: str, found: QueueCensus) -> set[str]:
     return versions
 
 
-def _is_uncovered(found: QueueCensus, kind: QueueKind) -> bool:
+def _is_uncovered(desk: Desk, name: str, found: QueueCensus, kind: QueueKind) -> bool:
+    gate = desk.node.catalog.routing.gates.get(Queue(desk.namespace.id, kind, name), OPEN)
+    if gate.paused_at:  # Then nobody need poll it.
+        return False
     tasks = found.of(kind)
-    is_served = any(member.is_active and kind in member.slots for member in found.crew)
+    is_served = any(member.takes_tasks and kind in member.slots for member in found.crew)
     return bool(tasks.blocked.tasks or (tasks.ready.tasks and not is_served))
 
 
 def _scope(queue: str, member: Member, required: set[str]) -> WorkerScope:
     supported = [member.build_id] if member.build_id else []
-    return WorkerScope(
-        *(_id(member), CONNECTION, queue, supported, member.version in required or not required),
-        *("database", moment(member.seen_at)),
-    )
+    fits = member.takes_tasks and (member.version in required or not required)
+    seen_at = moment(member.seen_at)
+    return WorkerScope(_id(member), CONNECTION, queue, supported, fits, "database", seen_at)
 
 
 def _report(desk: Desk, queue: str, member: Member) -> WorkerReport:
@@ -136,7 +151,7 @@ def _report(desk: Desk, queue: str, member: Member) -> WorkerReport:
         identity=member.identity,
         namespace=desk.namespace.name,
         task_queue=queue,
-        status="active" if member.is_active else "stale",
+        status=status_of(member),
         runtime=member.sdk_name or None,
         sdk_version=member.sdk_version or None,
         build_id=member.build_id or None,

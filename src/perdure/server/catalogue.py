@@ -10,6 +10,7 @@ for _module in [
     "operator.builds",
     "operator.callers",
     "operator.doctor",
+    "operator.health",
     "operator.namespaces",
     "operator.projections",
     "operator.queue_controls",
@@ -25,6 +26,9 @@ for _module in [
     "operator.runs.why",
     "operator.schedules",
     "operator.series",
+    "operator.stats",
+    "operator.workers",
+    "server.metrics",
     "server.openapi",
 ]:
     importlib.import_module(f"perdure.{_module}")

@@ -108,12 +108,10 @@ async def read_metrics(desk: Desk, namespace: str | None = None) -> str:
 
 def _visible(desk: Desk, only: str | None) -> list[Namespace]:
     """From memory, so that a scrape can report an outage."""
-    credential = desk.caller.credential
     return [
         each
         for each in desk.node.namespaces.known
-        if not each.deleted_at and only in (None, each.name)
-        if credential is None or credential.covers(each.name)
+        if not each.deleted_at and only in (None, each.name) and desk.may_see(each.name)
     ]
 
 
