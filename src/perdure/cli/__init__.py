@@ -25,6 +25,13 @@ app.command(
     help="Rebuild what lists and searches read.",
 )
 app.command("perdure.cli.upkeep:prune", name="prune", help="Delete runs past their retention.")
+app.command("perdure.cli.recovery:backup", name="backup", help="Back up a database in use.")
+app.command("perdure.cli.recovery:restore", name="restore", help="Restore into an empty database.")
+app.command(
+    "perdure.cli.recovery:rehearse_restore",
+    name="rehearse-restore",
+    help="Prove that a backup can be restored.",
+)
 app.command("perdure.cli.task_queue:app", name="task-queue", help="See, limit and pause queues.")
 app.command(
     "perdure.cli.isir:app", name="isir", help="Copy and search the Czech insolvency register."

@@ -11,7 +11,7 @@ from perdure.core import history
 from perdure.core.gaps import Awaited, Gap, Lost
 from perdure.core.records import AdoptChild, Child, ChildClosed, Run
 from perdure.engine import histories
-from perdure.store import findings, inspection, workflows
+from perdure.store import epochs, findings, inspection, notes, workflows
 from perdure.store.database import Database, Plan
 from perdure.store.findings import Finding, Flaw
 from perdure.store.inspection import UNREADABLE, Stored
@@ -29,15 +29,19 @@ class Examined(NamedTuple):
 class Examiner:
     def __init__(self, database: Database) -> None:
         self._database = database
-        # History only grows, so what was read of it need not be read again.
+        # Within an epoch history only grows, so what was read of it need not be read again.
         self._awaited: OrderedDict[str, Awaited] = OrderedDict()
+        self._epoch: int | None = None
 
     async def examine(
         self, run_ids: Collection[str], orphans: Collection[Finding] = (), *, record: bool = True
     ) -> Examined:
         """Find what is wrong with these runs now, and `record` that in place of what was known."""
         run_ids = {*run_ids, *(each.run_id for each in orphans)}
-        known, stored, found = await self._database.read(_compare(run_ids, orphans))
+        epoch, known, stored, found = await self._database.read(_compare(run_ids, orphans))
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._awaited.clear()
         broken = {each.run_id for each in found if each.flaw is Flaw.BROKEN_HISTORY}
         open_runs = [
             (each.key, each.run)
@@ -145,8 +149,8 @@ def _is_silent(child: Child, found: Loaded) -> bool:
 
 def _compare(
     run_ids: set[str], orphans: Collection[Finding]
-) -> Plan[tuple[set[Finding], dict[str, Stored], list[Finding]]]:
+) -> Plan[tuple[int | None, set[Finding], dict[str, Stored], list[Finding]]]:
     known = yield from findings.about(run_ids)
     listed = [each for each in (*known, *orphans) if each.flaw is Flaw.ORPHANED_SUMMARY]
     stored, found = yield from inspection.compare(run_ids, listed)
-    return set(known), stored, found
+    return (yield from notes.load(epochs.NOTE, int)), set(known), stored, found
