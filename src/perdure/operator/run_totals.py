@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from perdure.core import filters
+from perdure.core import attributes, filters
 from perdure.core.time import Instant, Nanos
 from perdure.engine.node import Node
 from perdure.engine.shelves import Shelves
@@ -42,7 +42,7 @@ async def count_runs(desk: Desk) -> RunTotals:
 async def _count(node: Node, namespace_id: int) -> _Counted:
     now, wanted = (
         node.clock.now(),
-        filters.parse("GROUP BY ExecutionStatus", {}, allow=["GROUP BY"]),
+        filters.parse("GROUP BY ExecutionStatus", attributes.SYSTEM, allow=["GROUP BY"]),
     )
     groups = await node.database.search(counts.read(namespace_id, wanted))
     runs = Counter({group.values[0]: group.runs for group in groups})

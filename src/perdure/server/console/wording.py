@@ -32,7 +32,7 @@ def span(length: float | timedelta | None, units: int = 2) -> str:
         return NOTHING
     seconds = max(0, length.total_seconds() if isinstance(length, timedelta) else length / 1000)
     if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms"
+        return f"{round(seconds * 1000, 1 if seconds < 0.001 else None):g} ms"
     if seconds < 9.95 and units > 1:
         return f"{round(seconds, 1):g} s"
     parts: list[tuple[int, str]] = []
