@@ -1,66 +1,16 @@
-"""A bank whose stream of payments can misbehave, and a feed that follows it."""
-
-import json
-from dataclasses import dataclass
+import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
-from perdure import feeds
 from perdure.core.time import SECOND
+from tests.feeds.bank import ACCOUNTS, SEVEN, Bank
 from tests.operator.conftest import memory_site, open_site, site  # noqa: F401
-
-
-@dataclass
-class Account:
-    cents: int
-    town: str | None = None
-
-
-ACCOUNTS = feeds.Table("accounts", Account, town=lambda account: account.town)
-
-
-def payment(id, account="ann", cents=1, **more):
-    return feeds.Event(id, json.dumps({"account": account, "cents": cents, **more}).encode())
-
-
-def apply(paid, accounts):
-    account = accounts.get(paid["account"], Account(0))
-    account.cents += paid["cents"]
-    account.town = paid.get("town", account.town)
-    accounts[paid["account"]] = account
-    if paid.get("close"):
-        del accounts[paid["account"]]
-
-
-class Bank:
-    """`script` holds what to do instead of answering: an exception, a reply or a coroutine."""
-
-    def __init__(self, events=(), page=3):
-        self.events = list(events)
-        self.page = page
-        self.script = []
-        self.asked = []
-
-    async def fetch(self, after):
-        self.asked.append(after)
-        if not self.script:
-            return [event for event in self.events if event.id > after][: self.page]
-        step = self.script.pop(0)
-        if isinstance(step, Exception):
-            raise step
-        return await step() if callable(step) else step
-
-    def feed(self, function=apply, version=1, table=ACCOUNTS, **options):
-        feed = feeds.Feed("bank", parse=lambda event: json.loads(event.data), **options)
-        feed.source(self.fetch)
-        feed.projector(table, version=version, name="balances")(function)
-        return feed
 
 
 @pytest.fixture
 def bank():
-    """Seven payments of 1 cent, under IDs with gaps."""
-    return Bank([payment(id) for id in (1, 2, 5, 6, 7, 30, 31)])
+    return Bank(SEVEN)
 
 
 async def balances(feed, client):
@@ -70,3 +20,14 @@ async def balances(feed, client):
 
 def skip(place, seconds):
     place.engine.node.clock.advance(int(seconds * SECOND))
+
+
+@asynccontextmanager
+async def running(feed, client):
+    task = asyncio.create_task(feed.run(client))
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled(), task.exception()

@@ -3,7 +3,7 @@ import pytest
 from perdure import feeds
 from perdure.api.errors import NotFound
 from perdure.feeds import operations
-from tests.feeds.conftest import Bank, payment
+from tests.feeds.bank import Bank, payment
 
 
 def about(topic, id, cents=1, **more):

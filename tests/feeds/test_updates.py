@@ -5,7 +5,8 @@ import random
 import pytest
 
 from perdure import feeds
-from tests.feeds.conftest import Account, Bank, balances, payment
+from tests.feeds.bank import Account, Bank, payment
+from tests.feeds.conftest import balances
 
 
 def credit(account, cents, town=None):

@@ -47,13 +47,13 @@ def print_table(records: Sequence[Record], if_empty: str) -> None:
         print(if_empty)
         return
     rows = [[name.upper() for name in records[0]]]
-    rows += [[_cell(value) for value in record.values()] for record in records]
+    rows += [[printable(value) for value in record.values()] for record in records]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _cell(value: object) -> str:
+def printable(value: object) -> str:
     text = "-" if value is None or value == "" else str(value)
     # Quoted if need be, so that a workflow ID cannot forge a line or drive the terminal.
     return text if text.isprintable() else repr(text)

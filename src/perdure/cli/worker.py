@@ -108,7 +108,7 @@ def worker(
     if address and "://" not in address:
         address = f"grpcs://{address}" if tls else f"grpc://{address}"
     logs.configure(log_level, log_format)
-    modules = [_load(name) for name in (module, *more_modules)]
+    modules = [load_module(name) for name in (module, *more_modules)]
     if not any(catalogue(modules)):  # Before the database is created.
         raise DefinitionError(f"{module} holds no @perdure.workflow or @perdure.activity")
     options: WorkerOptions = {
@@ -142,7 +142,7 @@ def _serve_metrics(host: str, port: int) -> None:
         raise PerdureError(f"cannot serve metrics on {host}:{port}: {error.strerror}") from None
 
 
-def _load(name: str) -> ModuleType:
+def load_module(name: str) -> ModuleType:
     from perdure.sdk.errors import DefinitionError
 
     root, dotted = Path.cwd(), name

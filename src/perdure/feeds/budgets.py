@@ -5,6 +5,7 @@ not only for those that begin on the minute.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import NamedTuple
@@ -15,8 +16,6 @@ from perdure.store.database import Plan, change, fetch
 
 # Requests reach the source after unequal delays, so each window is taken to be a little longer.
 MARGIN = SECOND
-# Sleeps are short, so that a corrected clock is noticed.
-LONGEST_SLEEP = SECOND
 
 
 class Limit(NamedTuple):
@@ -78,8 +77,16 @@ def usage(home: Home, state: FeedState) -> Plan[list[tuple[int, Nanos, int]]]:
 
 
 async def sleep_until(home: Home, moment: Instant) -> None:
-    while (left := moment - home.now()) > 0:
-        await asyncio.sleep(min(left, LONGEST_SLEEP) / SECOND)
+    jumped = asyncio.Event()
+    home.node.clock.on_jump.append(jumped.set)
+    try:
+        while (left := moment - home.now()) > 0:
+            jumped.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left / SECOND + 0.001):
+                    await jumped.wait()
+    finally:
+        home.node.clock.on_jump.remove(jumped.set)
 
 
 def _last_number(home: Home) -> Plan[int]:

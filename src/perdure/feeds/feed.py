@@ -154,8 +154,8 @@ class Feed(Generic[V]):
         """
         while True:
             try:
-                holding = poller.holding(self, client, source or self._source, after, patient=True)
-                async with holding as held:
+                polling = poller.polling(self, client, source or self._source, after, patient=True)
+                async with polling as held:
                     await held.follow()
             except Unavailable as error:
                 if client.connection.closed:
@@ -183,16 +183,14 @@ class Feed(Generic[V]):
 
     async def replay(self, client: "Client", *projectors: Projector) -> FeedStatus:
         """Build these projections again, or all, from the replica. Nothing else is run."""
-        await self.status(client)  # There may be no such feed here.
-        async with self.poller(client) as held:
-            await held.replay(*[each.name for each in projectors or self.projectors.values()])
+        await poller.replay(self, client, [each.name for each in projectors] or self.projectors)
         return await self.status(client)
 
     def poller(
         self, client: "Client", *, source: Source | None = None, after: Cursor = None
     ) -> AbstractAsyncContextManager[Poller]:
         """Take the lease, to poll and derive step by step."""
-        return poller.holding(self, client, source or self._source, after, patient=False)
+        return poller.polling(self, client, source or self._source, after, patient=False)
 
     async def status(self, place: Place) -> FeedStatus:
         return await status_of(await Home.at(place, self.name), details=True)

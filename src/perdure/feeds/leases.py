@@ -51,5 +51,11 @@ def release(home: Home, term: int) -> Plan[None]:
     yield from change(query, *home.key, term)
 
 
+def revoke(home: Home) -> Plan[None]:
+    """The holder's next write fails. A running poller then starts over from what is stored."""
+    _, lease = yield from home.load(lock=True)
+    yield from release(home, lease.term)
+
+
 def save(home: Home, state: FeedState) -> Plan[None]:
     yield from change(f"UPDATE feeds SET state = $3 WHERE {OF_FEED}", *home.key, encode(state))

@@ -7,11 +7,13 @@ quote its content needs the role `operator`, in the feed's own namespace.
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from perdure.api.errors import NotFound
 from perdure.core.credentials import Role
-from perdure.feeds import generations, review
+from perdure.feeds import generations, leases, review
 from perdure.feeds.documents import Document, Documents
+from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import Home
 from perdure.feeds.review import Figure, Item, Status
 from perdure.feeds.status import FeedStatus, homes_in, status_of
@@ -49,15 +51,24 @@ async def replay_feed(desk: Desk, feed: str, projector: str | None = None) -> Fe
     home = await Home.at(desk, feed)
 
     def ask() -> Plan[None]:
-        yield from home.load(lock=True)
-        names = sorted({each.projector for each in (yield from generations.load(home))})
-        if projector is not None and projector not in names:
-            known = ", ".join(names) or "none"
-            raise NotFound(f"the feed {feed!r} has no projector {projector!r}, only: {known}")
-        for name in names if projector is None else [projector]:
-            yield from generations.ask_for_replay(home, name)
+        for each in (yield from _generations_of(home, projector)):
+            yield from generations.ask_for_replay(home, each.projector)
 
     await desk.node.database.write(ask())
+    return await status_of(home, details=True)
+
+
+@operation("POST /api/feeds/{feed}/projections/{projector}/drop", needs=Role.ADMIN, audits="feed")
+async def drop_projection(desk: Desk, feed: str, projector: str) -> FeedStatus:
+    """Have the poller delete a projection. If its code has the projector, it starts afresh."""
+    home = await Home.at(desk, feed)
+
+    def drop() -> Plan[None]:
+        for each in (yield from _generations_of(home, projector)):
+            yield from generations.save(home, replace(each, stage=Stage.PURGING))
+        yield from leases.revoke(home)  # A step under way would write the generation back.
+
+    await desk.node.database.write(drop())
     return await status_of(home, details=True)
 
 
@@ -103,6 +114,16 @@ async def decide_review_item(
 async def get_feed_document(desk: Desk, feed: str, digest: str) -> Document:
     """Fetch a stored document, checked against its digest. In JSON its content is base64."""
     return await Documents(await Home.at(desk, feed)).get(digest)
+
+
+def _generations_of(home: Home, projector: str | None) -> Plan[list[Generation]]:
+    yield from home.load(lock=True)
+    stored = [each for each in (yield from generations.load(home)) if each.stage != Stage.PURGING]
+    chosen = [each for each in stored if projector in (None, each.projector)]
+    if projector is not None and not chosen:
+        known = ", ".join(sorted({each.projector for each in stored})) or "none"
+        raise NotFound(f"the feed {home.feed!r} has no projector {projector!r}, only: {known}")
+    return chosen
 
 
 def _sees_content(desk: Desk) -> bool:

@@ -7,14 +7,14 @@ checkpoint stays where it was, and the same question is asked again.
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from random import uniform
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec.structs import replace
 
-from perdure.api.errors import FailedPrecondition, Unavailable
+from perdure.api.errors import FailedPrecondition
 from perdure.core.time import SECOND, Instant
 from perdure.feeds import (
     budgets,
@@ -29,7 +29,7 @@ from perdure.feeds import (
 from perdure.feeds.events import Batch, Corrupt, Cursor, Source, SourceError, Stopped
 from perdure.feeds.generations import Stage
 from perdure.feeds.home import Fault, FeedState, Home, nanos
-from perdure.feeds.tenure import Tenure
+from perdure.feeds.tenure import Tenure, holding
 from perdure.store.database import Plan
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ log = logging.getLogger("perdure.feeds")
 FIRST_BACKOFF = SECOND
 # Replies in a row that bring nothing new, yet do not say that there is no more.
 MOST_REPEATS = 3
+# How often an idle poller looks for a replay that has been asked for.
 LOOK_S = 1.0
-RELEASE_S = 2.0
 
 
 class Poller:
@@ -86,17 +86,10 @@ class Poller:
         """Bring projections and reactions level with the replica, or raise `Stopped`."""
         while await self._derive_once():
             pass
-        await self._check_projectors()
+        await _check_projectors(self._home, self._feed)
         stored = await self._home.node.database.read(reactions.load(self._home))
         for name in self._feed.reactions:
             _check_going(f"the reaction {name!r}", stored[name].fault)
-
-    async def replay(self, *names: str) -> None:
-        for name in names:
-            await self._tenure.write(generations.ask_for_replay(self._home, name))
-        while await projectors.project_once(self._tenure, list(self._feed.projectors.values())):
-            pass
-        await self._check_projectors()
 
     async def follow(self) -> NoReturn:
         """Polling and deriving go side by side, so that a long replay causes no lag."""
@@ -122,7 +115,8 @@ class Poller:
             stored.clear()
             if not await self._derive_once():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stored.wait(), LOOK_S)
+                    async with asyncio.timeout(LOOK_S):
+                        await stored.wait()
 
     async def _derive_once(self) -> bool:
         feed, tenure = self._feed, self._tenure
@@ -130,11 +124,6 @@ class Poller:
         # Afterwards, so that a workflow usually finds its event in the projections.
         reacted = await reactions.react_once(tenure, self._client, list(feed.reactions.values()))
         return projected or reacted
-
-    async def _check_projectors(self) -> None:
-        for each in await self._home.node.database.read(generations.load(self._home)):
-            if each.projector in self._feed.projectors and each.stage in (Stage.LIVE, Stage.SHADOW):
-                _check_going(f"the projector {each.projector!r}", each.progress.fault)
 
     async def _ask(self, source: Source) -> object:
         cursor, timeout_s = self._tenure.state.checkpoint, self._feed.timeout.total_seconds()
@@ -194,39 +183,30 @@ class Poller:
 
 
 @asynccontextmanager
-async def holding(
+async def polling(
     feed: "Feed[Any]", client: "Client", source: Source | None, after: Cursor, *, patient: bool
 ) -> AsyncIterator[Poller]:
-    """Wait out a dead holder's lease. If `patient`, wait for a live one's too."""
     home = await Home.at(client, feed.name)
-    write, term = home.node.database.write, home.node.ids.nonce()
     start = feed.beginning if after is None else after
     limits = [(requests, nanos(per)) for requests, per in feed.limits]
-    fresh = FeedState(
-        home.now(), nanos(feed.max_lag), limits, start, start != feed.beginning, start
-    )
-    renewer = None
-    try:
-        give_up_at = None
-        while True:
-            state, lease = await write(leases.acquire(home, term, fresh))
-            if lease.term == term:
-                break
-            if give_up_at is None:
-                log.info("feed_standing_by", extra={"feed": feed.name, "holder": lease.holder})
-                give_up_at = lease.expires_at
-            elif not patient and home.now() > give_up_at and lease.expires_at > give_up_at:
-                raise FailedPrecondition(f"the feed {feed.name!r} has a poller: {lease.holder}")
-            await asyncio.sleep(LOOK_S)
-        tenure = Tenure(home, term, _configured(feed, state, fresh, after), feed.parse)
+    is_partial = start != feed.beginning
+    fresh = FeedState(home.now(), nanos(feed.max_lag), limits, start, is_partial, start)
+    async with holding(home, fresh, feed.parse, patient=patient) as tenure:
+        tenure.state = _configured(feed, tenure.state, fresh, after)
         await tenure.write(_begin(feed, tenure))
-        renewer = asyncio.create_task(_renew_forever(tenure))
         yield Poller(feed, client, tenure, source)
-    finally:
-        if renewer:
-            renewer.cancel()
-        with suppress(Unavailable, TimeoutError):  # It will run out.
-            await asyncio.wait_for(write(leases.release(home, term)), RELEASE_S)
+
+
+async def replay(feed: "Feed[Any]", client: "Client", names: Iterable[str]) -> None:
+    """The stored settings stay the poller's, which may have been given others than this code's."""
+    home = await Home.at(client, feed.name)
+    state, _ = await home.node.database.read(home.load())
+    async with holding(home, state, feed.parse, patient=False) as tenure:
+        for name in names:
+            await tenure.write(generations.ask_for_replay(home, name))
+        while await projectors.project_once(tenure, list(feed.projectors.values())):
+            pass
+        await _check_projectors(home, feed)
 
 
 def _configured(feed: "Feed[Any]", state: FeedState, fresh: FeedState, after: Cursor) -> FeedState:
@@ -241,6 +221,12 @@ def _configured(feed: "Feed[Any]", state: FeedState, fresh: FeedState, after: Cu
     return replace(state, max_lag=fresh.max_lag, limits=fresh.limits, breaker=breaker)
 
 
+async def _check_projectors(home: Home, feed: "Feed[Any]") -> None:
+    for each in await home.node.database.read(generations.load(home)):
+        if each.projector in feed.projectors and each.stage in (Stage.LIVE, Stage.SHADOW):
+            _check_going(f"the projector {each.projector!r}", each.progress.fault)
+
+
 def _check_going(who: str, fault: Fault | None) -> None:
     if fault:
         where = "" if fault.event_id is None else f" at event {fault.event_id}"
@@ -250,14 +236,6 @@ def _check_going(who: str, fault: Fault | None) -> None:
 def _begin(feed: "Feed[Any]", tenure: Tenure) -> Plan[None]:
     yield from leases.save(tenure.home, tenure.state)
     yield from reactions.enrol(tenure.home, list(feed.reactions.values()), tenure.state.events)
-
-
-async def _renew_forever(tenure: Tenure) -> None:
-    """If the lease is lost, the holder's next write says so."""
-    while True:
-        await asyncio.sleep(leases.RENEW_EVERY / SECOND)
-        with suppress(Unavailable):
-            await tenure.renew()
 
 
 async def _until_one_fails(*jobs: Coroutine[Any, Any, NoReturn]) -> NoReturn:

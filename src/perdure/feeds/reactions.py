@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVarTuple, Unpack
 
 import msgspec
+from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import AlreadyExists, NotFound, PerdureError
@@ -134,6 +135,11 @@ def load(home: Home) -> Plan[dict[str, Progress]]:
 
 def enrol(home: Home, reactions: Sequence[Reaction], events: int) -> Plan[None]:
     """A new reaction, or a renamed one, must not act on history unless it asks to."""
+    for name, progress in (yield from load(home)).items():
+        if progress.fault and name not in [each.name for each in reactions]:
+            yield from _save(
+                home, name, replace(progress, fault=None)
+            )  # Or it would alert for ever.
     for each in reactions:
         yield from change(
             "INSERT INTO feed_reactions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
@@ -234,5 +240,9 @@ def _commit(
         subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
         reason = f"The engine refused it: {error}"
         yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event, reason)
+    yield from _save(home, reaction.name, progress)
+
+
+def _save(home: Home, reaction: str, progress: Progress) -> Plan[None]:
     query = f"UPDATE feed_reactions SET progress = $4 WHERE {OF_FEED} AND reaction = $3"
-    yield from change(query, *home.key, reaction.name, encode(progress))
+    yield from change(query, *home.key, reaction, encode(progress))

@@ -48,6 +48,8 @@ def check(reply: object, state: FeedState) -> Batch:
     batch = Batch(reply) if isinstance(reply, list | tuple) else reply
     if not (isinstance(batch, Batch) and isinstance(batch.events, list | tuple)):
         raise SourceError(f"a source returns a list of events or a Batch, not {_kind(reply)}")
+    if not (batch.caught_up is None or type(batch.caught_up) is bool):
+        raise SourceError(f"caught_up is True, False or None, not {_kind(batch.caught_up)}")
     if not (batch.cursor is None or _is_id(batch.cursor, longest=EVENT_BYTES)):
         raise SourceError(f"a cursor is a 64-bit number or text, not {_kind(batch.cursor)}")
     id_type = (str if state.has_text_ids else int) if state.events else None

@@ -1,15 +1,22 @@
 """One term of a feed's lease, and what the work done in it shares."""
 
 import asyncio
-from collections.abc import Callable
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
+from perdure.api.errors import FailedPrecondition, Unavailable
 from perdure.core.time import SECOND
 from perdure.feeds import leases, replica
 from perdure.feeds.events import Corrupt, Event
 from perdure.feeds.home import Fault, FeedState, Home, Progress
 from perdure.store.database import Plan, T
 
+log = logging.getLogger("perdure.feeds")
+
+LOOK_S = 1.0
+RELEASE_S = 2.0
 STRETCH_EVENTS = 4000
 # What has stopped is tried again this often, and when a poller starts, perhaps with new code.
 RETRY_EVERY = 60 * SECOND
@@ -73,6 +80,42 @@ class Tenure:
             except Exception as error:
                 return Stretch(events, values, Fault.of(error, self.home.now(), event.id))
         return Stretch(events, values, None)
+
+
+@asynccontextmanager
+async def holding(
+    home: Home, if_new: FeedState, parse: Callable[[Event], Any] | None, *, patient: bool
+) -> AsyncIterator[Tenure]:
+    """Wait out a dead holder's lease. If `patient`, wait for a live one's too."""
+    write, term = home.node.database.write, home.node.ids.nonce()
+    renewer = None
+    try:
+        state, lease = await write(leases.acquire(home, term, if_new))
+        if lease.term != term:
+            log.info("feed_standing_by", extra={"feed": home.feed, "holder": lease.holder})
+        first_expiry = lease.expires_at
+        while lease.term != term:
+            if not patient and first_expiry < min(home.now(), lease.expires_at):
+                raise FailedPrecondition(f"the feed {home.feed!r} has a poller: {lease.holder}")
+            await asyncio.sleep(LOOK_S)
+            state, lease = await write(leases.acquire(home, term, if_new))
+        tenure = Tenure(home, term, state, parse)
+        renewer = asyncio.create_task(_renew_forever(tenure))
+        yield tenure
+    finally:
+        if renewer:
+            renewer.cancel()
+        with suppress(Unavailable, TimeoutError):  # It will run out.
+            async with asyncio.timeout(RELEASE_S):
+                await write(leases.release(home, term))
+
+
+async def _renew_forever(tenure: Tenure) -> None:
+    """If the lease is lost, the holder's next write says so."""
+    while True:
+        await asyncio.sleep(leases.RENEW_EVERY / SECOND)
+        with suppress(Unavailable):
+            await tenure.renew()
 
 
 def moved(

@@ -1,0 +1,93 @@
+import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+
+from perdure import feeds
+from perdure.api.errors import Unavailable
+from perdure.feeds import reactions
+from perdure.feeds.operations import list_review_items
+from tests.feeds.bank import Bank, payment
+
+
+def reacting(bank, function, version=1, **options):
+    feed = bank.feed(version=version)
+    feed.reaction(name="notify", **options)(function)
+    return feed
+
+
+def audit_and_tell(paid):
+    yield feeds.start("audit", paid["cents"], queue="q")
+    yield feeds.signal_with_start(
+        "clerk", queue="q", id="clerk", signal="paid", value=paid["cents"]
+    )
+    yield feeds.signal("clerk", "paid", -paid["cents"])
+
+
+async def signals(client, id):
+    history = await client.connection.read_history(WorkflowExecution(workflow_id=id))
+    signalled = [event.workflow_execution_signaled_event_attributes for event in history]
+    return [int(each.input.payloads[0].data) for each in signalled if each.signal_name]
+
+
+async def test_each_event_acts_once_and_in_order_despite_a_crash_and_replays(site, monkeypatch):
+    client, bank = site.client, Bank([payment(id, cents=id) for id in range(1, 6)])
+
+    def crash(*_):
+        raise Unavailable("it died with the requests sent, and its place not saved")
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="it died"):
+        patch.setattr(reactions, "_commit", crash)
+        await reacting(bank, audit_and_tell).once(client)
+    assert await signals(client, "clerk") == [1, -1, 2, -2, 3, -3]
+    await client.handle("bank/notify/1").terminate()  # Its ID is free again.
+
+    await reacting(bank, audit_and_tell).once(client)
+    feed = reacting(bank, audit_and_tell, version=2)
+    await feed.once(client)
+    status = await feed.replay(client)
+
+    assert await signals(client, "clerk") == [1, -1, 2, -2, 3, -3, 4, -4, 5, -5]
+    assert await client.count("WorkflowType = 'audit'") == 5
+    assert (status.problems, status.reactions[0].events_behind) == ([], 0)
+
+
+@pytest.mark.parametrize(("backfill", "started"), [(False, 1), (True, 8)])
+async def test_a_new_reaction_leaves_history_alone_unless_asked(
+    memory_site, bank, backfill, started
+):
+    await bank.feed().once(memory_site.client)
+    bank.events.append(payment(40))
+    feed = reacting(bank, lambda _: feeds.start("audit", queue="q"), backfill=backfill)
+    await feed.once(memory_site.client)
+    assert await memory_site.client.count() == started
+
+
+async def test_what_the_engine_refuses_goes_to_review_and_the_rest_goes_on(memory_site):
+    def react(paid):
+        yield feeds.signal("nobody", "paid")
+        yield feeds.start("audit", queue="q", id="taken")
+        yield feeds.start("audit", queue="q", id="shared", if_finished="attach")
+
+    status = await reacting(Bank([payment(1), payment(2)]), react).once(memory_site.client)
+
+    assert [problem.kind for problem in status.problems] == ["undelivered"]
+    page = await memory_site.local(list_review_items, "bank")
+    assert sorted(item.subject for item in page.items) == [
+        "event 1, from notify to the workflow nobody",
+        "event 2, from notify to the workflow nobody",
+        "event 2, from notify to the workflow taken",
+    ]
+
+
+@pytest.mark.parametrize("mistake", [{"queue": ""}, {"queue": "q", "id": "a\0b"}])
+async def test_a_reaction_that_fails_stops_there_and_goes_on_when_fixed(memory_site, mistake):
+    client, bank = memory_site.client, Bank([payment(id, cents=id) for id in (1, 2, 3)])
+
+    def faulty(paid):
+        return feeds.start("audit", **(mistake if paid["cents"] == 2 else {"queue": "q"}))
+
+    with pytest.raises(feeds.Stopped, match="'notify' has stopped at event 2"):
+        await reacting(bank, faulty).once(client)
+    assert [p.kind for p in (await bank.feed().status(client)).problems] == ["reaction"]
+
+    status = await reacting(bank, lambda _: feeds.start("audit", queue="q")).once(client)
+    assert (await client.count(), status.problems) == (3, [])
