@@ -14,6 +14,17 @@ app = App(
 app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs and CLI.")
 app.command("perdure.cli.worker:worker", name="worker", help="Run a module's workflows.")
 app.command("perdure.cli.console:console", name="console", help="Serve the console alone.")
+app.command("perdure.cli.workflow:app", name="workflow", help="Start, inspect and steer workflows.")
+app.command(
+    "perdure.cli.history_export:history_export",
+    name="history-export",
+    help="Export a run's history for replay.",
+)
+app.command(
+    "perdure.cli.backfill:backfill",
+    name="backfill-command-contracts",
+    help="Ask workers for runs' signals, queries and updates.",
+)
 app.command("perdure.cli.migrate:migrate", name="migrate", help="Bring the schema up to date.")
 app.command(
     "perdure.cli.namespace:app", name="namespace", help="See namespaces, and set retention."

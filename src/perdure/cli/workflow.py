@@ -179,7 +179,7 @@ def query(
     """Ask a run a question, and print its answer as JSON."""
     from perdure.operator.runs.commands import query_run
 
-    patience_s = _seconds("--timeout", timeout)
+    patience_s = _seconds("--timeout", timeout, most=60)
     answer = target.ask(query_run, id, name, _values(arguments), run_id, patience_s)
     print_json(answer if target.json else answer.result)
 
@@ -200,7 +200,9 @@ def update(
     from perdure.operator.runs.commands import update_run
 
     given = id, name, _values(arguments), run_id, update_id
-    done = target.ask(update_run, *given, wait_timeout_seconds=_seconds("--timeout", timeout))
+    done = target.ask(
+        update_run, *given, wait_timeout_seconds=_seconds("--timeout", timeout, most=20)
+    )
     if target.json or done.update_status == "completed":
         print_json(done if target.json else done.result)
     if done.update_status == "failed":
@@ -304,14 +306,20 @@ def _values(arguments: tuple[str, ...]) -> list[Any]:
     return values
 
 
-def _seconds(option: str, text: str) -> float:
+def _seconds(option: str, text: str, most: int | None = None) -> float:
     from perdure.api.errors import InvalidArgument
     from perdure.core import literals
-    from perdure.core.time import SECOND
+    from perdure.core.time import LONGEST, SECOND
 
+    if not text:
+        return 0
     try:
-        if text and (text.strip().isdigit() or literals.span(text) <= 0):
-            raise ValueError
-        return literals.span(text) / SECOND if text else 0
-    except ValueError:
-        raise InvalidArgument(f"{option} {text!r} is not a duration such as 90s or 1h30m") from None
+        # A bare number would be taken for nanoseconds.
+        seconds = 0 if text.strip().isdigit() else literals.span(text) / SECOND
+    except (ValueError, OverflowError):
+        seconds = 0
+    if not seconds:
+        raise InvalidArgument(f"{option} {text!r} is not a duration such as 90s or 1h30m")
+    if seconds > (most := most or LONGEST // SECOND):
+        raise InvalidArgument(f"{option} is at most {most} s")
+    return seconds

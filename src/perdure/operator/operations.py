@@ -93,7 +93,12 @@ class Operation(Generic[P, R]):
     def bind(self, *args: P.args, **kwargs: P.kwargs) -> dict[str, Any]:
         """The arguments of a call, by name and as plain data."""
         bound = inspect.signature(self.function).bind(None, *args, **kwargs).arguments
-        return msgspec.to_builtins(dict(list(bound.items())[1:]))  # type: ignore[no-any-return]
+        given: dict[str, Any] = msgspec.to_builtins(dict(list(bound.items())[1:]))
+        try:
+            msgspec.json.encode(given)
+        except UnicodeEncodeError as error:  # As from a terminal with another encoding.
+            raise InvalidArgument(f"{error.object[:100]!r} is not valid UTF-8") from None
+        return given
 
     async def perform(self, desk: Desk, given: dict[str, Any]) -> R:
         """Check the arguments and the node's roles, and keep a record if this is an action."""

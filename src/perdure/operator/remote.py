@@ -6,7 +6,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from perdure.api.errors import Unavailable
+from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.operator.operations import Operation
 from perdure.operator.statuses import CODE_HEADER, error_from
 
@@ -29,6 +29,8 @@ class RemoteOperator:
         method, path = operation.routes[0].split()
         given = operation.bind(*args, **kwargs)
         for name in [name for name in given if f"{{{name}}}" in path]:
+            if given[name] == "":  # It would make the path that of another route.
+                raise InvalidArgument(f"{name} is not set")
             path = path.replace(f"{{{name}}}", segment(str(given.pop(name))))
         query = {name: value for name, value in given.items() if value is not None}
         where = self._client.base_url.netloc.decode()

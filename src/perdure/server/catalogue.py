@@ -20,6 +20,8 @@ for _module in [
     "operator.nodes",
     "operator.runs.commands",
     "operator.runs.details",
+    "operator.runs.contracts",
+    "operator.runs.export",
     "operator.runs.history",
     "operator.runs.listing",
     "operator.runs.timeline",

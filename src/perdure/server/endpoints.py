@@ -59,6 +59,9 @@ async def read_body(request: Request) -> bytes:
 
 async def _given(request: Request) -> dict[str, Any]:
     given: dict[str, Any] = dict(request.query_params)
+    for name in given:
+        if len(request.query_params.getlist(name)) > 1:  # Taking the last would drop the others.
+            raise InvalidArgument(f"the parameter {name!r} is given more than once")
     if body := await read_body(request):
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
             raise InvalidArgument(f"send the body as Content-Type: {JSON}")

@@ -31,7 +31,7 @@ from perdure.operator.runs.summaries import (
 # Of each kind of pending item. `pending.total` counts them all.
 MOST_PENDING = 100
 
-TaskState = Literal["queued", "running", "backing_off", "paused"]
+TaskState = Literal["queued", "running", "backing_off", "paused", "held"]
 
 
 class PendingActivity(Report, frozen=True, kw_only=True):
@@ -189,6 +189,8 @@ def state_of(activity: Activity, now: Instant) -> TaskState:
         return "running"
     if activity.pause:
         return "paused"
+    if activity.is_held:  # By a circuit breaker.
+        return "held"
     return "backing_off" if activity.attempt_scheduled_at > now else "queued"
 
 

@@ -43,7 +43,7 @@ class Service:
         for name, found in self.census.queues.items():
             for kind in (kind for kind in KINDS if found.of(kind).ready.tasks):
                 queue, state = Queue(self.desk.namespace.id, kind, name), self._state(name, kind)
-                if state and (state.status in BLOCKING or self._is_paused(name, kind)):
+                if state and (state.status in BLOCKING or state.paused_at):
                     yield Share(queue, lambda _: EVERY_BUCKET)
                 elif found.of(kind).blocked.tasks:
                     for version in found.unserved:
@@ -58,10 +58,11 @@ class Service:
         version = self.desk.node.catalog.routing.target(queue, pin, workflow_id)
         waits = f"{what} waits on queue {name!r}"
         found = partial(Finding, task_queue=name)
-        if self._is_paused(name, kind):
+        if state and state.paused_at:
+            note = f" ({state.pause_reason!r})" if state.pause_reason else ""
             resume = "Resume the queue with `perdure task-queue resume`."
-            return found("queue_paused", f"{waits}, which is paused.", resume, True)
-        if (crew or version) and all(member.version != version for member in crew):
+            return found("queue_paused", f"{waits}, which is paused{note}.", resume, True)
+        if (crew or version) and not any(m.version == version and m.takes_tasks for m in crew):
             return found(
                 "no_compatible_worker_for_task", *_other_builds(waits, version, crew), True
             )
@@ -90,9 +91,6 @@ class Service:
             return None
         both = self.queues[name].admission
         return both.activity_tasks if kind is QueueKind.ACTIVITY else both.workflow_tasks
-
-    def _is_paused(self, name: str, kind: QueueKind) -> bool:
-        return bool(getattr(self._state(name, kind), "paused", False))
 
     async def _hint(self, name: str, kind: QueueKind) -> str:
         if (name, kind) not in self._hints:
@@ -125,10 +123,16 @@ def _takers(crew: list[Member], kind: QueueKind) -> list[Member]:
 
 
 def _other_builds(waits: str, version: str, crew: list[Member]) -> tuple[str, str]:
+    if drained := [member for member in crew if member.version == version]:
+        build = f"build {drained[0].build_id!r}" if drained[0].build_id else "no build ID"
+        step = "Start a worker of another build, or use `perdure task-queue resume-build`."
+        if version:
+            step = "Use `perdure task-queue resume-build`, or move the run to another version."
+        return f"{waits}, whose workers with {build} are drained.", step
     present = ", ".join(sorted({repr(m.version) if m.version else "no version" for m in crew}))
     but = f"its workers have {present}" if crew else "no worker of that build is taking tasks"
     if version == UNVERSIONED:
         step = "Make one of those versions the deployment's current one."
         return f"{waits} for a worker without a version, but {but}.", step
-    step = f"Start or resume a worker of {version!r}, or move the run to another version."
+    step = f"Start a worker of {version!r}, or move the run to another version."
     return f"{waits} for build {version!r}, but {but}.", step

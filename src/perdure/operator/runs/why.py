@@ -71,7 +71,7 @@ async def diagnose(snapshot: Snapshot, service: Service) -> list[Finding]:
             what, place = "The workflow's next step", (run.queue, QueueKind.WORKFLOW)
             own = list(_of_workflow_task(snapshot, task))
         else:
-            what = f"Activity {activities.definition_of(task).activity_type.name!r}"
+            what = f"Activity {activities.type_of(task)!r}"
             place = task.queue, QueueKind.ACTIVITY
             own = list(_of_activity(task, what, snapshot.now))
         if task.ready_at:
@@ -129,6 +129,11 @@ def _of_activity(activity: Activity, what: str, now: Instant) -> Iterator[Findin
     if activity.pause:
         step = "Let it go on with `temporal activity unpause`, or `unpause()` in the SDK."
         yield Finding("activity_paused", f"{what} is paused.", step, True, None, queue)
+    elif activity.is_held:
+        look = span_text(activity.attempt_scheduled_at - now)
+        sentence = f"{what} is held back by its open circuit breaker, for {look} or more."
+        step = "Fix what makes such activities fail. The first probe to succeed lets them all go."
+        yield Finding("breaker_open", sentence, step, True, moment(activity.scheduled_at), queue)
     if activity.started_at and activity.due_at <= now:
         yield _outrun(what, activity.due_at, now, queue)
     elif activity.mishaps:
@@ -138,7 +143,7 @@ def _of_activity(activity: Activity, what: str, now: Instant) -> Iterator[Findin
         sentence = f"{what} has been running on worker {worker!r} for {age}."
         step = f"Wait: the attempt times out in {span_text(activity.due_at - now)}."
         yield Finding("activity_running", sentence, step, False, moment(activity.started_at), queue)
-    elif activity.attempt_scheduled_at > now and not activity.pause:
+    elif activity.attempt_scheduled_at > now and not (activity.pause or activity.is_held):
         sentence = f"{what} begins in {span_text(activity.attempt_scheduled_at - now)}."
         yield Finding("activity_delayed", sentence, "Nothing to do.", task_queue=queue)
 

@@ -1,0 +1,99 @@
+"""`perdure workflow`, `history-export` and `backfill-command-contracts`."""
+
+import asyncio
+import json
+import socket
+import sys
+
+import pytest
+
+import perdure
+from perdure import cli
+from perdure.testing import replay
+from tests.operator.shop import SHOP, basket
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """Return the exit status, or the line that it ended with, and what it printed."""
+
+    def call(words):
+        monkeypatch.setattr(sys, "argv", ["perdure", *words])
+        try:
+            cli.main()
+        except SystemExit as end:
+            return end.code or 0, capsys.readouterr().out
+        return 0, capsys.readouterr().out
+
+    return lambda *words: asyncio.to_thread(call, map(str, words))
+
+
+@pytest.mark.parametrize("option", ["--db", "--address"])
+async def test_a_runs_life(open_site, run, tmp_path, option):
+    site = await open_site(tmp_path / "perdure.db")
+    target = option, tmp_path / "perdure.db" if option == "--db" else site.address
+    name, customer = "košík/1 \x1b[2J", tmp_path / "customer.json"
+    customer.write_text('{"name": "Žofie"}\r\n', "utf-16")
+
+    async def workflow(*words, status=0):
+        ended, printed = await run("workflow", *words, *target)
+        assert (ended, "\x1b" in printed) == (status, False)
+        return printed
+
+    await workflow("start", "basket", f"@{customer}", "--queue", "shop", "--id", name)
+    assert "which no worker polls" in await workflow("why", name, status=3)
+    assert "which no worker polls" in await workflow("list", "--stuck")
+    async with perdure.Worker(site.client, "shop", SHOP):
+        assert await workflow("update", name, "add/item", '"tea"', 2) == "2\n"
+        assert json.loads(await workflow("query", name, "items")) == {"tea": 2}
+        assert "signal 'checkout'" in await workflow("why", name)
+        assert "needs no repair" in await workflow("repair", name)
+        assert (await run("backfill-command-contracts", *target))[0] == 0
+        await workflow("signal", name, "checkout", "true")
+        await site.client.handle(name).result()
+    shown = await workflow("show", name)
+    assert all(part in shown for part in ("Žofie", '{"tea": 2}', "completed", "add/item"))
+
+    file = tmp_path / "exports" / "run.json"
+    assert (await run("history-export", name, "--output", file, "--pretty", *target))[0] == 0
+    replay(file, [basket])
+    assert "exists already" in (await run("history-export", name, "--output", file, *target))[0]
+    _, printed = await run("history-export", name, "--redact-fields", "name,iban", *target)
+    assert json.loads(printed)["redaction"]["fields"] == ["name", "iban"]
+
+    await workflow("archive", name)
+    assert await workflow("list") == "No run matches.\n"
+    [listed] = json.loads(await workflow("list", "--archived", "--json"))["workflows"]
+    assert listed["workflow_id"] == name
+    await workflow("reset", name, "--to", "first")
+    await workflow("cancel", name)
+    await workflow("terminate", name, "--reason", "enough")
+    assert "terminated" in await workflow("list", "--limit", 1)
+
+
+async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
+    here, start = ("--address", memory_site.address), ("start", "basket", "--queue", "shop")
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        nowhere = f"127.0.0.1:{unused.getsockname()[1]}"
+        for words, said in (
+            (("show", "nobody", *here), "there is no workflow 'nobody'"),
+            (("show", "", *here), "workflow_id is not set"),
+            (("show", "\udcff", *here), "UTF-8"),
+            (("why", "a", "--run-id", "7", *here), "a run ID is a UUID"),
+            ((*start, "--timeout", "5 parsecs", *here), "is not a duration"),
+            ((*start, "--timeout", "30", *here), "is not a duration"),
+            (("query", "a", "q", "--timeout", "2m", *here), "at most 60 s"),
+            ((*start, "{oops", *here), "is not JSON"),
+            ((*start, "NaN", *here), "is not JSON"),
+            ((*start, "tea", *here), """as in '"tea"'"""),
+            ((*start, f"@{tmp_path}/none", *here), "cannot read"),
+            (("list", "--query", "Custmer = 1", *here), "invalid filter"),
+            (("list", "--stuck", "--failed", *here), "not both"),
+            (("list", "--address", nowhere), "cannot reach"),
+            (("list", "--db", tmp_path / "typo.db"), "typo.db"),
+        ):
+            line, printed = await run("workflow", *words)
+            assert (said in line, "\n" in line, printed) == (True, False, ""), line
+    assert list(tmp_path.iterdir()) == []
+    assert await memory_site.client.count() == 0
