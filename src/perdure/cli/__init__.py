@@ -50,6 +50,7 @@ app.command(
 app.command("perdure.cli.diagnose:doctor", name="doctor", help="Try out the database and the node.")
 app.command("perdure.cli.diagnose:server", name="server", help="See health, nodes and workers.")
 app.command("perdure.cli.diagnose:system", name="system", help="See the fleet's metrics.")
+app.command("perdure.cli.feed:app", name="feed", help="Run feeds, see how they stand, and review.")
 app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
 app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
 

@@ -5,6 +5,7 @@ import importlib
 from perdure.operator import operations
 
 for _module in [
+    "feeds.health",
     "feeds.operations",
     "isir.lookup",
     "operator.builds",
