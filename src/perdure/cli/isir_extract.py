@@ -1,7 +1,6 @@
 """`perdure isir extract`."""
 
 from pathlib import Path
-from typing import assert_never
 
 from perdure.cli.records import Json, print_json, print_table
 
@@ -24,21 +23,18 @@ def extract(file: Path, /, *, json: Json = False) -> None:
     except OSError as error:
         raise InvalidArgument(f"{file} cannot be read: {error.strerror}.") from None
     reading = statements.read_statement(pdf)
+    if isinstance(reading, statements.NotABalanceSheet):
+        # Whoever names a file expects one in it, so this too is for a person to look into.
+        reading = statements.Review(reason="not_a_balance_sheet", detail="No page holds one.")
     if json:
         print_json(reading)
-        return
-    match reading:
-        case statements.Accepted():
-            print(f"Accepted: the balance sheet at {reading.date}, on page {reading.page}.")
-            _print_rows(reading.rows_czk, "czk")
-        case statements.Review():
-            where = f", page {reading.page}" if reading.page else ""
-            print(f"For review ({reading.reason}{where}): {reading.detail}")
-            _print_rows(reading.rows_as_read, "as read, unchecked")
-        case statements.NotABalanceSheet():
-            print("The document holds no balance sheet.")
-        case _:
-            assert_never(reading)
+    elif isinstance(reading, statements.Accepted):
+        print(f"Accepted: the balance sheet at {reading.date}, on page {reading.page}.")
+        _print_rows(reading.rows_czk, "czk")
+    else:
+        where = f", page {reading.page}" if reading.page else ""
+        print(f"For review ({reading.reason}{where}): {reading.detail}")
+        _print_rows(reading.rows_as_read, "as read, unchecked")
 
 
 def _print_rows(rows: dict[str, int], heading: str) -> None:

@@ -82,7 +82,8 @@ def _of_liabilities(table: Table) -> Columns | None:
         return Columns(spans[1 if current and prior and prior.x < current.x else 0])
     if current:
         return _under(current, prior)
-    return Columns(spans[0]) if len(spans) == 1 and not prior else None
+    is_alone = len(spans) == 1 and not (prior and spans[0].right > prior.x)
+    return Columns(spans[0]) if is_alone else None
 
 
 def _under(current: Phrase, prior: Phrase | None) -> Columns:
@@ -132,7 +133,8 @@ def _filled_columns(table: Table) -> list[Span]:
         else:
             stacks.append([cell])
     fullest = max(map(len, stacks), default=0)
-    stacks = [stack for stack in stacks if len(stack) * 5 > fullest]
+    first_row = set(table.rows[0].cells)  # Most of a small firm's form is blank.
+    stacks = [stack for stack in stacks if len(stack) * 5 > fullest or first_row & set(stack)]
     if stacks and _counts_rows(stacks[0]):
         del stacks[0]
     return [

@@ -43,16 +43,18 @@ LIABILITIES = {
     "liabilities": ["Závazky"],
     "long_term_liabilities": ["Dlouhodobé závazky"],
     "short_term_liabilities": ["Krátkodobé závazky"],
+    "accruals_within": ["Časové rozlišení pasiv"],
     "bank_loans": ["Bankovní úvěry a výpomoci"],
     "liability_accruals": ["Časové rozlišení pasiv", "Časové rozlišení"],
 }
 TOTALS = ("total_assets", "total_equity_and_liabilities")
 
 # Accruals are either a section of their own, or else the last part of receivables and of
-# liabilities, under the same label. Only the sums can tell which.
-ACCRUALS = ("asset_accruals", "liability_accruals")
+# liabilities, under the same label. A form may print both, and only the sums tell which is which.
+ACCRUAL_SECTIONS = ("asset_accruals", "liability_accruals")
+ACCRUALS = (*ACCRUAL_SECTIONS, "accruals_within")
 
-# What a row is the sum of, parents first. The first way whose rows are on the page applies.
+# What a row is the sum of, parents first. The first way that comes out right applies.
 SUMS = {
     "total_assets": [["unpaid_capital", "fixed_assets", "current_assets", "asset_accruals"]],
     "total_equity_and_liabilities": [
@@ -69,7 +71,7 @@ SUMS = {
         ["provisions", "liabilities"],
         ["provisions", "long_term_liabilities", "short_term_liabilities", "bank_loans"],
     ],
-    "liabilities": [["long_term_liabilities", "short_term_liabilities", "liability_accruals"]],
+    "liabilities": [["long_term_liabilities", "short_term_liabilities", "accruals_within"]],
 }
 
 # Rows that are not wanted, but would pass for a misread label of one that is.
@@ -94,25 +96,20 @@ def gist(label: str) -> str:
     return "".join(word for word in words if not _FILLER.fullmatch(word))
 
 
-def _by_gist(rows: dict[str, list[str]]) -> dict[str, str]:
-    return {
-        gist(label + ending): row
-        for row, labels in rows.items()
-        for label in labels
-        for ending in ("", " celkem" * (row not in TOTALS))
-    }
-
-
-_ASSETS, _LIABILITIES = _by_gist(ASSETS), _by_gist(LIABILITIES)
-_GISTS = [*_ASSETS, *_LIABILITIES, *map(gist, _OTHER_ROWS)]
+_SPELLINGS = [
+    (gist(label + ending), row)
+    for row, labels in [*ASSETS.items(), *LIABILITIES.items()]
+    for label in labels
+    for ending in ("", " celkem" * (row not in TOTALS))
+]
+_GISTS = {*dict(_SPELLINGS), *map(gist, _OTHER_ROWS)}
 
 
 @cache
 def rows_called(label: str) -> frozenset[str]:
-    """The row that a label names, a few misread letters aside. Two, if each side has one."""
+    """The rows that bear a label, a few misread letters aside."""
     nearest = get_close_matches(gist(label), _GISTS, n=1, cutoff=0.82)
-    sides = (_ASSETS, _LIABILITIES)
-    return frozenset(side[near] for near in nearest for side in sides if near in side)
+    return frozenset(row for spelling, row in _SPELLINGS if spelling in nearest)
 
 
 def amount(text: str) -> int | None:

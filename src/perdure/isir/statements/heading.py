@@ -1,6 +1,7 @@
 """The date and the unit. No sum checks these, so every reading of them must agree."""
 
 import datetime
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -23,10 +24,11 @@ _AS_AT = re.compile(
     r"|datum (ucetni )?zaverky|\d{4} ?[-\u2013])\W*$"
 )
 _OTHER_DATE = re.compile(r"sestav|tisk|tisten|zapsan|zneni|platn|minul|predch|vyhotov|schval")
+_COLUMN_HEADING = re.compile(r"oznac|a ?k ?t ?i ?v ?a$|brutto|korekce|netto|stav k")
 _IN = r"\b(?:v ?(?:celych ?)?|celych ?)"
 _CROWNS = r"(?:kc|czk|korun)"
 _UNITS = {
-    1: rf"{_IN}{_CROWNS}|jednotk[ay]\W+(1 )?{_CROWNS}",
+    1: rf"({_IN}|jednotk[ay]\W+(1 )?){_CROWNS}(?!\W*(tis|mil|000))",
     1000: rf"{_IN}tis(ic|\b|kc)|(?<![\d ]) ?\b(tis\w*\W*|t){_CROWNS}|(\bv|:) ?1 ?000 ?{_CROWNS}",
     1_000_000: rf"{_IN}mil(ion|\b|kc)|(?<![\d ]) ?\bmil\w*\W*{_CROWNS}",
 }
@@ -35,11 +37,17 @@ _FOREIGN = re.compile(r"(\bv|mena|\btis\w*|\bmil\w*|celych)\W+(t?eur(o|ech)?\b|u
 
 def statement_date(sheet: Sheet, heading: list[Phrase]) -> datetime.date:
     """The day that the balance is struck at, which need not be the only date up there."""
+    table_top = min(
+        (phrase.top for phrase in heading if _COLUMN_HEADING.match(folded(phrase.text))),
+        default=math.inf,
+    )
     places = []
     for line in lines(heading):
         dated = list(_dates(line))
-        # Side by side, two dates are the ends of the year, or the headings of the two periods.
-        cued = [place for place in dated if _is_as_at(place, heading, alone=len(dated) == 1)]
+        cued = [place for place in dated if _is_as_at(place, heading)]
+        if line[0].bottom > table_top:
+            # Over the columns, one date by itself could as well be the prior period's.
+            cued = dated if len(dated) > 1 else []
         if cued:
             places.append(max(cued, key=lambda place: date_in(place.text) or datetime.date.min))
     date = _agreed(sheet, places, date_in, "date_uncertain", "date")
@@ -92,7 +100,7 @@ def _dates(line: list[Phrase]) -> Iterator[Phrase]:
             start = end
 
 
-def _is_as_at(place: Phrase, heading: list[Phrase], *, alone: bool) -> bool:
+def _is_as_at(place: Phrase, heading: list[Phrase]) -> bool:
     """Judged by the words before the date: in its phrase, or else to its left, or else above."""
     text = _day_first(place.text)
     words = text[: list(_DATE.finditer(text))[-1].start()]
@@ -119,7 +127,7 @@ def _is_as_at(place: Phrase, heading: list[Phrase], *, alone: bool) -> bool:
         context = above
     if _OTHER_DATE.search(context[-40:]):
         return False
-    return bool(_AS_AT.search(context)) or not (alone or words.strip() or re.search("dne", beside))
+    return bool(_AS_AT.search(context))
 
 
 def _agreed(

@@ -59,7 +59,7 @@ class Page:
                 curves += n  # Letters may be drawn as outlines.
         phrases = _phrases(page.get_textpage())
         words = folded(" ".join(phrase.text for phrase in phrases))
-        legible = len(_COMMON_WORDS.findall(words)) >= max(len(words) / 400, 1)
+        legible = len(_COMMON_WORDS.findall(words)) >= max(len(words) / 150, 1)
         return Text(phrases, is_all=legible and pictured < 0.1 and curves < 2000)
 
     def _load(self) -> pdfium.PdfPage:

@@ -16,7 +16,6 @@ class Cleaned:
     """Level, and black on white, with no shading or rules. It may be upside down."""
     boxes: list[Phrase]
     """As yet without their text."""
-    letter_height: float
 
     def cut(self, box: Phrase, height: int, stretch: float = 1, weight: float = 1) -> MatLike:
         """A phrase on its own, `height` pixels tall. A `weight` above 1 thickens its strokes."""
@@ -44,7 +43,7 @@ def clean(picture: MatLike) -> Cleaned:
     down = _long_strokes(faint, ink, 1, round(size * 3))
     rules = cv2.dilate(cv2.max(across, down), np.ones((3, 3), np.uint8)) > 0
     grey[rules], ink[rules] = 255, 0
-    return Cleaned(grey, _boxes(ink, down, size), size)
+    return Cleaned(grey, _boxes(ink, down, size))
 
 
 def _without_shading(picture: MatLike) -> MatLike:

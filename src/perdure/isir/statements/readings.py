@@ -17,6 +17,7 @@ Reason = Literal[
     "too_large",
     "broken_pdf",
     "illegible",
+    "not_a_balance_sheet",
     "incomplete",
     "not_statutory",
     "column_uncertain",

@@ -31,11 +31,21 @@ def read_scan(picture: Image, page: int) -> Sheet:
         turned = _upside_down(cleaned, sample)
         if (other := _confidence(turned, turned.boxes)) > confidence:
             cleaned, confidence = _upside_down(cleaned, cleaned.boxes), other
-    if confidence < _LEGIBLE and len(cleaned.boxes) > 30:
+    made_out = confidence >= _LEGIBLE and len(cleaned.boxes) >= 5
+    if not made_out and (len(cleaned.boxes) > 30 or _marked_share(picture) > 0.02):
         raise Doubt("illegible", "The page's text cannot be made out.", page)
-    found = ocr.read_lines([cleaned.cut(box, 30) for box in cleaned.boxes])
-    phrases = [replace(box, text=line.text) for box, line in zip(cleaned.boxes, found, strict=True)]
+    # Lines of prose are most of the cost of a long document, and no form has many.
+    short = [box for box in cleaned.boxes if box.right - box.left < box.height * 32]
+    boxes = short if len(cleaned.boxes) - len(short) > 12 else cleaned.boxes
+    found = ocr.read_lines([cleaned.cut(box, 30) for box in boxes])
+    phrases = [replace(box, text=line.text) for box, line in zip(boxes, found, strict=True)]
     return Sheet(page, phrases, partial(_look_again, cleaned))
+
+
+def _marked_share(picture: Image) -> float:
+    """How much of the page is not bare paper, however blurred or faint the marks."""
+    coarse = np.asarray(picture.reduce(8))
+    return float(np.mean(coarse < np.median(coarse) - 15))
 
 
 def _confidence(cleaned: Cleaned, boxes: list[Phrase]) -> float:

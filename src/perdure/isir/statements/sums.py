@@ -31,8 +31,10 @@ class Cell:
         if len(self.votes) != 1 or self.readings.count(None) > 1:
             return False
         [value] = self.votes
-        rivals = [{abs(value) % 10, abs(value + off_by) % 10}]
-        return len(self.readings) == 1 or not any(pair in _LOOK_ALIKE for pair in rivals)
+        if off_by and abs(value) <= 2:
+            return False  # A lone 1, or its minus, is easily lost.
+        digits = {abs(value) % 10, abs(value + off_by) % 10}
+        return len(self.readings) == 1 or digits not in _LOOK_ALIKE
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,8 @@ def confirmed_rows(figures: Figures) -> dict[str, int]:
         if fits:
             in_a_sum |= fits[0].parts.keys()
             confirmed = _certain(figures, name, fits) | confirmed
-    return {name: confirmed[name] for name in figures.net if name in confirmed.keys() & in_a_sum}
+    reported = (confirmed.keys() & in_a_sum) - {"accruals_within"}
+    return {name: confirmed[name] for name in figures.net if name in reported}
 
 
 def _total(figures: Figures) -> int:
@@ -123,6 +126,7 @@ def _is_proven(totals: list[Cell], fits: list[_Fit]) -> bool:
 
 
 def _certain(figures: Figures, name: str, fits: list[_Fit]) -> dict[str, int]:
+    """The rows of one sum that are clear in print, or else the one way to make it exact."""
     best = fits[0]
     rivals = [fit for fit in fits if abs(fit.excess) <= abs(best.excess)]
     certain = {}
@@ -155,11 +159,9 @@ def _sum_fits(
             if row in figures.net
         }
         without_accruals = {row: votes for row, votes in parts.items() if row not in ACCRUALS}
-        fits = _fits(wholes, parts) if parts else []
-        if not fits and without_accruals:
-            fits = _fits(wholes, without_accruals)
-        if fits:
-            return fits
+        choices = [_fits(wholes, each) for each in (parts, without_accruals) if each]
+        if fitting := [fits for fits in choices if fits]:
+            return min(fitting, key=lambda fits: abs(fits[0].excess))
     return []
 
 

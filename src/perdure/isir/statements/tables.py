@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from perdure.isir.statements.form import (
-    ACCRUALS,
+    ACCRUAL_SECTIONS,
     ASSETS,
     LIABILITIES,
     TOTALS,
@@ -17,6 +17,7 @@ from perdure.isir.statements.form import (
 from perdure.isir.statements.sheets import Phrase, Sheet, folded, joined, runs
 
 _MAX_PAGES_OF_A_SIDE = 5
+_FORMULA = re.compile(r"\+|\(.*[^\W\d]|účt")  # (ř. 02), B.I.+B.II., účty 013
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,13 @@ class Statement:
         return (self.assets + self.liabilities)[0].sheet.page
 
     def rows(self) -> dict[str, tuple[Table, Row]]:
-        """A label that recurs is a part of its first bearer, but the accruals come last."""
+        """Of rows with one label the first counts, but the section of accruals comes last."""
         found: dict[str, tuple[Table, Row]] = {}
         for tables, names in (self.assets, ASSETS), (self.liabilities, LIABILITIES):
             for table in tables:
                 for row in table.rows:
-                    for name in row.names & names.keys():
-                        if name not in found or name in ACCRUALS:
+                    for name in sorted(row.names & names.keys()):
+                        if name not in found or name in ACCRUAL_SECTIONS:
                             found[name] = table, row
         return found
 
@@ -80,7 +81,7 @@ def statements(sheets: Iterable[Sheet]) -> list[Statement]:
 
 def resembles_the_form(sheet: Sheet) -> bool:
     """Enough for a person to look at the page, even if no statement can be made of it."""
-    names = {name for phrase in sheet.phrases for name in rows_called(phrase.text)}
+    names = {rows_called(phrase.text) for phrase in sheet.phrases} - {frozenset()}
     amounts = sum(bool(re.search(r"\d{3}", phrase.text)) for phrase in sheet.phrases)
     headings = r"\W*(rozvaha|bilance|brutto|korekce)\b|r o z v a h a"
     titled = any(re.match(headings, folded(phrase.text)) for phrase in sheet.phrases)
@@ -117,7 +118,7 @@ def _rows(phrases: list[Phrase]) -> list[Row]:
     """Each cell goes to the nearest label on its left, as they are seldom exactly level."""
     rows = _labels([phrase for phrase in phrases if _is_wordy(phrase.text)])
     for cell in sorted(phrases, key=lambda phrase: phrase.left):
-        if not _is_wordy(cell.text) and not re.search(r"\+|\(.*[^\W\d]|účt", cell.text):
+        if not _is_wordy(cell.text) and not _FORMULA.search(cell.text):
             near = [
                 row
                 for row in rows
@@ -141,15 +142,24 @@ def _labels(wordy: list[Phrase]) -> list[Row]:
     """Labels, each with the lines it wraps onto, and without the remarks printed beside them."""
     labels: list[Phrase] = []
     for run in runs(wordy, lambda before, phrase: phrase.left - before.right < 2 * phrase.height):
-        phrase = run[0] if rows_called(run[0].text) and not run[-1].text.islower() else joined(run)
+        has_remark = rows_called(run[0].text) and not run[-1].text.islower()
+        phrase = run[0] if has_remark else joined(run)
+        recent = range(len(labels))[-4:]
         if phrase.text.lstrip("(+/- ")[0].islower() and not rows_called(phrase.text):
-            for index, label in list(enumerate(labels))[-4:]:
-                is_under = label.left - phrase.height < phrase.left < label.x
-                if is_under and abs(phrase.top - label.bottom) < phrase.height * 0.9:
-                    labels[index] = joined([label, phrase])
+            for index in recent:
+                if _wraps_onto(labels[index], phrase):
+                    labels[index] = joined([labels[index], phrase])
                     break
-        elif not any(
-            label.is_level_with(phrase) and rows_called(label.text) for label in labels[-3:]
-        ) and not phrase.text.startswith("("):
+        elif not any(_is_remark_on(labels[index], phrase) for index in recent):
             labels.append(phrase)
     return [Row(label, rows_called(label.text)) for label in labels]
+
+
+def _wraps_onto(label: Phrase, phrase: Phrase) -> bool:
+    is_under = label.left - phrase.height < phrase.left < label.x
+    return is_under and abs(phrase.top - label.bottom) < phrase.height * 0.9
+
+
+def _is_remark_on(label: Phrase, phrase: Phrase) -> bool:
+    is_beside = label.is_level_with(phrase) and bool(rows_called(label.text))
+    return is_beside or phrase.text.startswith("(")
