@@ -161,6 +161,7 @@ async def test_nondeterminism_lasts_until_the_code_is_put_back(memory_site, work
     async with worker():
         assert "2 h" in await why(memory_site, "a", "waiting_for_timer", is_stuck=False)
     await memory_site.local(signal_run, "a", "wake")
+    await why(memory_site, "a", "no_active_workers", is_stuck=True)
     async with worker(is_changed=True):
         await why(memory_site, "a", "nondeterminism", is_stuck=True)
     async with worker():
@@ -248,16 +249,16 @@ async def test_a_worker_without_activities_has_no_slots(memory_site):
 
 async def test_leases_expire(memory_site):
     site, wire = memory_site, EngineWire(memory_site.engine, "shop")
-    name = (await wire.start()).id
+    name = (await wire.start(workflow_task_timeout=timedelta(seconds=60))).id
     await wire.poll()
     await why(site, name, "running", is_stuck=False)
-    site.engine.node.clock.advance(11 * SECOND)
+    site.engine.node.clock.advance(61 * SECOND)
     assert "did not answer" in await why(site, name, "lease_expired", is_stuck=True)
-    beat = {"heartbeat_timeout": timedelta(seconds=5), "retry_policy": {"initial_interval": HOUR}}
+    beat = {"heartbeat_timeout": timedelta(seconds=60), "retry_policy": {"initial_interval": HOUR}}
     await wire.respond(await wire.poll(), activity(wire, **beat))
     await wire.poll_activity()
     await why(site, name, "activity_running", is_stuck=False)
-    site.engine.node.clock.advance(6 * SECOND)
+    site.engine.node.clock.advance(61 * SECOND)
     assert "no heartbeat" in await why(site, name, "lease_expired", is_stuck=True)
 
 

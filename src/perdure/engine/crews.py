@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from temporalio.api.worker.v1 import WorkerHeartbeat
 
+from perdure.api import enums
 from perdure.core.gates import OPEN
 from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import UNVERSIONED, version_of
@@ -60,6 +61,8 @@ async def crews_of(
             member.slots[seen.kind] = None
     for seen_at, data in await node.database.read(_heartbeats(namespace_id, now - LISTED_FOR)):
         heartbeat = WorkerHeartbeat.FromString(data)
+        if heartbeat.status == enums.WORKER_STATUS_SHUTTING_DOWN:
+            continue  # It takes no more tasks, and its last word may never come.
         if heartbeat.task_queue and queue in (None, heartbeat.task_queue):
             _hear(found[heartbeat.task_queue], heartbeat, seen_at)
     for name, members in found.items():
