@@ -47,6 +47,14 @@ def test_the_search_suite_compares_pages_with_a_describe():
     assert re.search(r"^\| `Customer = 'acme'` .* \| [\d.]+x \| < 20x ", printed, re.M)
 
 
+def test_the_watching_suite_compares_health_with_a_describe():
+    printed = bench("--suites watching --stored-runs 200")
+    assert re.search(
+        r"^\| `/api/system/health` / a describe .* \| [\d,.]+x \| < 50x ", printed, re.M
+    )
+    assert re.search(r"^\| embedded throughput lost .* \| -?[\d,.]+% \| < 5% ", printed, re.M)
+
+
 @pytest.mark.parametrize("workload", ["latency", "fan"])
 async def test_a_wrong_result_stops_a_measurement(monkeypatch, workload):
     @activity.defn(name="add_one")

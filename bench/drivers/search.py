@@ -124,6 +124,10 @@ async def fill(target: Target, runs: int) -> None:
         await asyncio.gather(lane(), lane())
     finally:
         await database.close()
+    await settle(target)
+
+
+async def settle(target: Target) -> None:
     if target.database_pid:  # Or else autovacuum would do this during the measurement.
         connection = await asyncpg.connect(target.address)
         await connection.execute("VACUUM ANALYZE")

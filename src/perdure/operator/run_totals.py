@@ -4,13 +4,14 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from perdure.core import attributes, filters
+from perdure.core.conditions import Filter
 from perdure.core.time import Instant, Nanos
 from perdure.engine.node import Node
 from perdure.engine.shelves import Shelves
 from perdure.operator.operations import Desk
 from perdure.operator.reports import Report, moment
 from perdure.store.search import counts
+from perdure.store.search.routes import STATUS
 
 # A count of more runs than this is shared for a while: 20 s for a million.
 ALWAYS_FRESH = 10_000
@@ -40,10 +41,7 @@ async def count_runs(desk: Desk) -> RunTotals:
 
 
 async def _count(node: Node, namespace_id: int) -> _Counted:
-    now, wanted = (
-        node.clock.now(),
-        filters.parse("GROUP BY ExecutionStatus", attributes.SYSTEM, allow=["GROUP BY"]),
-    )
+    now, wanted = node.clock.now(), Filter(group_by=(STATUS,))
     groups = await node.database.search(counts.read(namespace_id, wanted))
     runs = Counter({group.values[0]: group.runs for group in groups})
     total = runs.total()
