@@ -1,5 +1,6 @@
 """Where one feed is kept, and the records that say how far it has got."""
 
+import sys
 import traceback
 from dataclasses import dataclass
 from datetime import timedelta
@@ -40,10 +41,7 @@ class Fault(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: BaseException, now: Instant, event_id: EventId | None = None) -> Self:
-        summary = type(error).__name__
-        frames = traceback.extract_tb(error.__traceback__)
-        if theirs := [each for each in frames if "/perdure/feeds/" not in each.filename]:
-            summary += f" in {theirs[-1].name}, line {theirs[-1].lineno}"
+        summary = type(error).__name__ + _place_of(error)
         detail = str(error)[:DETAIL_LENGTH].encode(errors="backslashreplace").decode()
         return cls(now, summary, detail, event_id)
 
@@ -124,6 +122,19 @@ class Home:
         if found := (yield from self.find(lock=lock)):
             return found
         raise NotFound(f"there is no feed {self.feed!r} here: no poller has run for it")
+
+
+def _place_of(error: BaseException) -> str:
+    """The last line of the feed's own code, rather than of a library that it called."""
+    place, author = "", None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        if package in sys.stdlib_module_names or module.startswith("perdure.feeds."):
+            continue
+        if package == (author := author or package):
+            place = f" in {frame.f_code.co_name}, line {line}"
+    return place
 
 
 def past(prefix: bytes) -> bytes:

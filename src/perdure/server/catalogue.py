@@ -7,6 +7,7 @@ from perdure.operator import operations
 for _module in [
     "feeds.health",
     "feeds.operations",
+    "feeds.recovery",
     "isir.lookup",
     "operator.builds",
     "operator.callers",
