@@ -21,7 +21,6 @@ D = TypeVar("D")
 Args = TypeVarTuple("Args")
 
 Terms: TypeAlias = str | int | Iterable[str | int | None] | None
-Update: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 KEY_BYTES = 1000
 
 _decode_terms = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[bytes]]).decode
@@ -63,7 +62,8 @@ class Rows:
         self.begin_run()
 
     def begin_run(self) -> None:
-        self.deferred: dict[bytes, tuple[Draft[Any], list[Update]]] = {}
+        # The draft, then each update's function and arguments. Flat, to spare the collector.
+        self.deferred: dict[bytes, list[Any]] = {}
         self.written: dict[bytes, bytes | None] = {}
         self.guessed: set[bytes] = set()
         self.guessed_terms: set[bytes] = set()
@@ -80,8 +80,8 @@ class Rows:
 
     def catch_up(self) -> None:
         """Apply every deferred update."""
-        for key, (draft, _) in list(self.deferred.items()):
-            draft._catch_up(key)
+        for key in list(self.deferred):
+            self.deferred[key][0]._catch_up(key)
 
 
 class Draft(Generic[R]):
@@ -126,17 +126,18 @@ class Draft(Generic[R]):
         """
         rows, full_key = self._rows, self._full_key(key)
         if waiting := rows.deferred.get(full_key):
-            waiting[1].append((change, args))
+            waiting += change, args
         else:
-            rows.deferred[full_key] = self, [(change, args)]
+            rows.deferred[full_key] = [self, change, args]
         if not rows.defers:
             self._catch_up(full_key)
 
     def _catch_up(self, full_key: bytes) -> None:
         stored = self._rows.get(full_key)
         record: Any = None if stored is None else self._read(stored)
-        for change, args in self._rows.deferred.pop(full_key)[1]:
-            record = change(record, *args)
+        waiting = self._rows.deferred.pop(full_key)
+        for at in range(1, len(waiting), 2):
+            record = waiting[at](record, *waiting[at + 1])
         self._put(full_key, record)
 
     def _put(self, full_key: bytes, record: R) -> None:

@@ -11,7 +11,29 @@ class Unreadable(PerdureError):
     """Not what the register's protocol allows. The message never quotes a person's data."""
 
 
-def parser(encoding: str | None = None) -> etree.XMLParser:
+def parse(document: bytes, what: str) -> Element:
+    root = _parse(document, _parser(None), what)
+    if root.getroottree().docinfo.internalDTD is not None:
+        raise Unreadable(f"{what} declares a document type")
+    return root
+
+
+def parse_text(document: str, what: str) -> Element:
+    """It is text already, whatever encoding it declares. So searching it is enough, and quicker."""
+    if "<!DOCTYPE" in document:
+        raise Unreadable(f"{what} declares a document type")
+    return _parse(document.encode(), _TEXT_PARSER, what)
+
+
+def _parse(document: bytes, parser: etree.XMLParser, what: str) -> Element:
+    try:
+        return etree.fromstring(document, parser)
+    except etree.XMLSyntaxError as error:
+        line, column = error.position
+        raise Unreadable(f"{what} is not well-formed XML (line {line}, column {column})") from None
+
+
+def _parser(encoding: str | None) -> etree.XMLParser:
     return etree.XMLParser(
         encoding=encoding,
         resolve_entities=False,
@@ -22,12 +44,4 @@ def parser(encoding: str | None = None) -> etree.XMLParser:
     )
 
 
-def parse(document: bytes, using: etree.XMLParser, what: str) -> Element:
-    try:
-        root = etree.fromstring(document, using)
-    except etree.XMLSyntaxError as error:
-        line, column = error.position
-        raise Unreadable(f"{what} is not well-formed XML (line {line}, column {column})") from None
-    if root.getroottree().docinfo.internalDTD is not None:
-        raise Unreadable(f"{what} declares a document type")
-    return root
+_TEXT_PARSER = _parser("utf-8")

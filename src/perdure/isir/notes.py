@@ -13,7 +13,6 @@ from perdure.isir.markup import Element, Unreadable
 from perdure.isir.records import Address
 
 _ROOT = "{http://www.cca.cz/isir/poznamka}udalost"
-_PARSER = markup.parser("utf-8")  # It is text already, whatever its declaration says.
 _LONGEST_KEPT = 2000
 
 Fields = dict[object, str | None]
@@ -30,7 +29,7 @@ class Person(Struct, frozen=True, gc=False):
     birth_number: str | None
     born_on: str | None
     removed_on: str | None
-    addresses: list[Address]
+    addresses: tuple[Address, ...]
 
 
 class Note(Struct, frozen=True, gc=False):
@@ -51,7 +50,7 @@ def read_note(text: str) -> Note:
 def _read(text: str) -> Note:
     if not (text := text.strip()):
         return Note()
-    root = markup.parse(text.encode(), _PARSER, "its note")
+    root = markup.parse_text(text, "its note")
     if root.tag != _ROOT:
         raise Unreadable("its note is not an udalost")
     fields: Fields = {}
@@ -84,7 +83,9 @@ def _person(element: Element) -> Person:
     if not (person_id := get("idOsoby")) or not (role := get("druhRoleVRizeni")):
         # To pass over this one could be to lose a debtor.
         raise Unreadable("its note has a person with no ID or no role")
-    addresses = element.iterchildren("adresa") if "adresa" in fields else ()
+    addresses: tuple[Address, ...] = ()
+    if "adresa" in fields:
+        addresses = tuple([_address(each) for each in element.iterchildren("adresa") if len(each)])
     return Person(
         id=person_id,
         role=role,
@@ -95,7 +96,7 @@ def _person(element: Element) -> Person:
         birth_number=get("rc"),
         born_on=_day(get("datumNarozeni")),
         removed_on=_day(get("datumOsobaVeVeciZrusena")),
-        addresses=[_address(each) for each in addresses if len(each)],
+        addresses=addresses,
     )
 
 

@@ -1,7 +1,6 @@
 """The register's SOAP messages. Anything but a whole reply that says OK is an error."""
 
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 
@@ -20,7 +19,7 @@ class Refused(PerdureError):
     """The service answered with an error code or a fault. Neither says that there is no data."""
 
 
-class Received(NamedTuple):
+class Received(msgspec.Struct, frozen=True, gc=False):
     event: events.Event
     raw: bytes
 
@@ -65,7 +64,7 @@ def _request(name: str, content: str) -> bytes:
 
 
 def _message(reply: bytes) -> Element:
-    envelope = markup.parse(reply, markup.parser(), "the reply")
+    envelope = markup.parse(reply, "the reply")
     contents = envelope.findall(f"{{{ENVELOPE}}}Body/*")
     if envelope.tag != f"{{{ENVELOPE}}}Envelope" or len(contents) != 1:
         raise Unreadable("the reply is not a SOAP envelope with one message")

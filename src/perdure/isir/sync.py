@@ -12,6 +12,7 @@ from perdure.isir import documents, events, records
 from perdure.isir.events import Event
 from perdure.isir.projector import project
 from perdure.isir.service import REPLY_PATIENCE_S, Service
+from perdure.isir.soap import Received
 
 BEGINNING = -1
 # Beyond these, the ministry may ban the caller. Documents count too.
@@ -60,16 +61,18 @@ def declare(service: Service, options: Options) -> feeds.Feed[Event]:
 
     @feed.source
     async def register(after: int) -> list[feeds.Event]:
-        return [
-            feeds.Event(event.id, raw, event.published, event.case, event.strikes_off)
-            for event, raw in await service.events_after(after)
-        ]
+        return list(map(_for_replica, await service.events_after(after)))
 
     tables = records.CASES, records.PERSONS, records.ROLES, records.ENTRIES
     feed.projector(*tables, name=records.PROJECTOR, version=records.VERSION)(project)
     if options.documents:
         feed.reaction(name="documents", backfill=True)(options.documents)
     return feed
+
+
+def _for_replica(received: Received) -> feeds.Event:
+    event = received.event
+    return feeds.Event(event.id, received.raw, event.published, event.case, event.strikes_off)
 
 
 async def once(client: perdure.Client, options: Options) -> tuple[feeds.FeedStatus, int]:
