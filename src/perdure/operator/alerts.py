@@ -15,6 +15,8 @@ from perdure.operator.stats import Reading
 
 # A storm is at least this many failed attempts in a minute, and at least half of all attempts.
 STORM = 10
+# It is blocking if this share of them fails, and no run of the queue completes.
+STALLED = 0.9
 
 
 class Family(StrEnum):
@@ -158,7 +160,7 @@ class _QueueAlerts:
         if is_storm:
             message = f"{failed} attempts failed in the last minute, while {attempts} began."
             step = "Find the runs and their errors with `perdure workflow list --stuck`."
-        is_stalled = is_storm and failed >= attempts and not flow.of(Mark.RUN_COMPLETED).times
+        is_stalled = failed >= max(STORM, STALLED * attempts) and Mark.RUN_COMPLETED not in flow
         yield self._alert(
             Family.RETRY_STORM,
             "error" if is_stalled else "warning",
