@@ -116,8 +116,9 @@ async def test_two_leases_hold_through_timeouts_terminations_and_a_crash(wires, 
         await asyncio.wait_for(crashed.wait(), 60)
         dead = wires.pop()
         await dead.node.background.stop()  # Whatever it had decided or promised is lost.
-        dead.node.writer.abandon()
         await dismiss(crews.pop())
+        await dead.node.background.stop()
+        dead.node.writer.abandon()
         wires.append(await open_wire())
         wires[1].node.clock.advance(wires[0].node.clock._skipped)
         crews.append(staff(wires[1]))

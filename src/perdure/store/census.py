@@ -63,7 +63,7 @@ _NOWHERE = (None,) * 10
 _IN_NO_QUEUE = (None,) * 5
 _WORKFLOW, _ACTIVITY = int(QueueKind.WORKFLOW), int(QueueKind.ACTIVITY)
 _READY, _STARTING, _LEASED, _DELAYED, _HELD = map(int, Stage)
-_AT_STAGE = "FROM pending p WHERE p.namespace_id = $1 AND stage = $2 AND queue_kind = $3"
+_AT_STAGE = "FROM pending WHERE namespace_id = $1 AND stage = $2 AND queue_kind = $3"
 _decode_task = msgspec.msgpack.Decoder(WorkflowTask | Activity).decode
 
 
@@ -145,9 +145,11 @@ def list_held(queue: Queue) -> Plan[list[tuple[str, int]]]:
 def list_leases(queue: Queue, limit: int) -> Plan[list[Lease]]:
     """Those that expire first."""
     rows = yield from fetch(
-        "SELECT workflow_id, (SELECT run_id FROM workflows w"
-        " WHERE w.namespace_id = $1 AND w.workflow_id = p.workflow_id),"
-        f" data {_AT_STAGE} AND home = $4 ORDER BY due_at + 0 LIMIT $5",
+        "SELECT workflow_id,"
+        " (SELECT run_id FROM workflows WHERE namespace_id = $1 AND workflow_id = l.workflow_id),"
+        " (SELECT data FROM pending"
+        " WHERE namespace_id = $1 AND workflow_id = l.workflow_id AND id = l.id)"
+        f" FROM (SELECT workflow_id, id {_AT_STAGE} AND home = $4 ORDER BY due_at LIMIT $5) l",
         *(queue.namespace_id, _LEASED, int(queue.kind), queue.name, limit),
     )
     return [Lease(workflow_id, run_id, _decode_task(data)) for workflow_id, run_id, data in rows]
