@@ -189,20 +189,21 @@ async def test_no_shortcut_gets_round_a_cap(wire, queue):
     await asyncio.sleep(0.01)
     await first.signal()
     eager = [activity(wire, name, request_eager_execution=True) for name in "abc"]
-    sticky = {"name": "mine", "kind": "TASK_QUEUE_KIND_STICKY", "normal_name": queue}
-    reply = await wire.respond(
-        task,
-        *eager,
-        return_new_workflow_task=True,
-        sticky_attributes={"worker_task_queue": sticky, "schedule_to_start_timeout": NEVER},
-    )
+    reply = await wire.respond(task, *eager, return_new_workflow_task=True)
     assert not (reply.activity_tasks or reply.workflow_task.task_token)
     await waiting
 
+    sticky = {"name": "mine", "kind": "TASK_QUEUE_KIND_STICKY", "normal_name": queue}
+    cached = asyncio.create_task(wire.poll(task_queue=sticky))
+    await wire.step(
+        sticky_attributes={"worker_task_queue": sticky, "schedule_to_start_timeout": NEVER}
+    )
     task = await wire.poll()
-    assert await Build(wire).ask(task_queue=sticky) is None
+    await second.signal()
+    await asyncio.sleep(GLANCE.total_seconds())
+    assert not cached.done()
     await wire.respond(task)
-    task = await wire.poll(task_queue=sticky)
+    task = await cached
     assert task.history.events[0].event_id > 1  # A cap does not cost a worker its cache.
 
 
