@@ -5,8 +5,10 @@ from datetime import timedelta
 
 import pytest
 
+from perdure.core.routing import BUCKETS, bucket_of
 from perdure.core.time import SECOND
 from perdure.engine import Settings, census
+from perdure.operator.builds import drain_build
 from perdure.operator.queues import describe_task_queue, list_task_queues
 from tests.engine.conftest import EngineWire
 from tests.harness import eventually
@@ -148,3 +150,35 @@ async def test_pollers_go_stale(site, wire):
     found = await describe(site)
     assert (found.stats.pollers.active_count, found.stats.pollers.stale_count) == (0, 1)
     assert (found.status, found.pollers[0].status) == ("no_active_workers", "stale")
+
+
+async def test_a_large_census_is_shared_and_renewed(memory_site, monkeypatch):
+    monkeypatch.setattr(census, "ALWAYS_FRESH", 0)
+    monkeypatch.setattr(census, "SHARED_PER_TASK", SECOND)
+    wire = EngineWire(memory_site.engine, QUEUE)
+
+    async def backlog():
+        return (await whole(memory_site)).workflow.ready.tasks
+
+    async def is_renewed():
+        return await backlog() == 2
+
+    await wire.start()
+    assert await backlog() == 1
+    await wire.start()
+    wire.node.clock.advance(60 * SECOND)
+    assert await backlog() == 1
+    await eventually(is_renewed)
+    await wire.start()
+    wire.node.clock.advance(200 * SECOND)
+    assert await backlog() == 3
+
+
+async def test_only_a_ramps_share_is_blocked_by_its_drain(memory_site):
+    wire = EngineWire(memory_site.engine, QUEUE)
+    _, new = await two_builds(wire)
+    await new.ramp(50)
+    runs = [await wire.start(workflow_id=f"order-{n}") for n in range(10)]
+    await memory_site.local(drain_build, QUEUE, "2")
+    ramped = sum(bucket_of(run.id) < BUCKETS // 2 for run in runs)
+    assert 0 < (await whole(memory_site)).workflow.blocked.tasks == ramped < len(runs)

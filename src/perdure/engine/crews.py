@@ -16,7 +16,7 @@ from perdure.core.routing import UNVERSIONED, version_of
 from perdure.core.time import Instant
 from perdure.engine.node import Node
 from perdure.engine.roster import LISTED_FOR, PRESENT_FOR
-from perdure.store.database import Plan, fetch
+from perdure.store.roster import all_heartbeats
 
 KINDS = (QueueKind.WORKFLOW, QueueKind.ACTIVITY)
 
@@ -59,7 +59,7 @@ async def crews_of(
             )
             member.seen_at = max(member.seen_at, seen.seen_at)
             member.slots[seen.kind] = None
-    for seen_at, data in await node.database.read(_heartbeats(namespace_id, now - LISTED_FOR)):
+    for seen_at, data in await node.database.read(all_heartbeats(namespace_id, now - LISTED_FOR)):
         heartbeat = WorkerHeartbeat.FromString(data)
         if heartbeat.status == enums.WORKER_STATUS_SHUTTING_DOWN:
             continue  # It takes no more tasks, and its last word may never come.
@@ -89,8 +89,3 @@ def _hear(members: dict[str, Member], heartbeat: WorkerHeartbeat, seen_at: Insta
             total = slots.current_available_slots + slots.current_used_slots
             is_known = slots.ByteSize() and slots.current_available_slots >= 0
             member.slots[kind] = total if is_known else None
-
-
-def _heartbeats(namespace_id: int, since: Instant) -> Plan[list[tuple[Instant, bytes]]]:
-    sql = "SELECT seen_at, data FROM workers WHERE namespace_id = $1 AND seen_at > $2"
-    return [(at, data) for at, data in (yield from fetch(sql, namespace_id, since))]

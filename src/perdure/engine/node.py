@@ -237,7 +237,7 @@ class Node:
             self.deadlines.alarm.expect(news.due_at + DEADLINE_HEAD_START)
         if news.schedule_due_at:
             self.scheduler.alarm.expect(news.schedule_due_at)
-        if news.settings:
+        if news.settings or news.leaving:  # A short command may have known of nobody to tell.
             self._settings_changed.set()
         if news.untold:
             self.lost_track()

@@ -87,6 +87,11 @@ def load_heartbeats(
     return [Heartbeat(*row) for row in rows]
 
 
+def all_heartbeats(namespace_id: int, since: Instant) -> Plan[list[tuple[Instant, bytes]]]:
+    sql = "SELECT seen_at, data FROM workers WHERE namespace_id = $1 AND seen_at > $2"
+    return [(at, data) for at, data in (yield from fetch(sql, namespace_id, since))]
+
+
 def load_heartbeat(namespace_id: int, since: Instant, worker: str) -> Plan[bytes | None]:
     rows = yield from fetch(
         "SELECT data FROM workers WHERE namespace_id = $1 AND seen_at > $2 AND worker = $3",
