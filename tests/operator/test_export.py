@@ -8,13 +8,18 @@ from datetime import timedelta
 
 import httpx
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from temporalio import activity, workflow
+from temporalio.api.history.v1 import History
 from temporalio.client import Client, WorkflowHistory
 from temporalio.common import RetryPolicy
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 import perdure
 from perdure.operator.runs.commands import start_run
+from perdure.operator.runs.payloads import payload_of
+from perdure.operator.runs.redaction import HIDDEN, hide_fields
 from perdure.testing import replay
 
 CARD, PIN = "4111-1111-ž", 907_311
@@ -112,3 +117,16 @@ async def test_temporals_sdk_replays_an_export(memory_site):
     history = WorkflowHistory.from_json("a", text)
     assert history.events == list((await client.get_workflow_handle("a").fetch_history()).events)
     await Replayer(**options).replay_workflow(history)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.text("abž", min_size=4, max_size=6), max_size=4), st.text("abž", max_size=30))
+def test_no_secret_survives_however_they_overlap(secrets, text):
+    history, text = History(), text + "".join(secrets)
+    failed = history.events.add().activity_task_failed_event_attributes.failure
+    failed.message = text
+    failed.application_failure_info.details.payloads.append(payload_of({"Secret": secrets}))
+    hide_fields(history, ["secret"])
+    assert [each for each in secrets if each.encode() in history.SerializeToString()] == []
+    assert all(part in text for part in failed.message.split(HIDDEN))
+    assert secrets or failed.message == text

@@ -6,6 +6,7 @@ import pytest
 
 import perdure
 from perdure.api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+from perdure.operator.projections import rebuild_projections
 from perdure.operator.runs.commands import (
     archive_run,
     cancel_run,
@@ -22,6 +23,7 @@ from perdure.operator.runs.listing import list_runs, list_workflow_runs
 from perdure.operator.runs.timeline import read_timeline
 from perdure.operator.runs.why import explain_run
 from perdure.server.policy import LEAST_ROLE
+from perdure.store.database import change
 from tests.operator.shop import SHOP, order, rounds
 
 ODD_ID = "objednávka 7/runs/ž?#%"
@@ -180,6 +182,19 @@ async def test_history_and_timeline_page_without_gaps_or_repeats(site):
     )
 
 
+async def test_an_archived_run_stays_so_when_projections_are_rebuilt(site):
+    for name in "ab":
+        await site.local(start_run, "basket", "shop", name)
+        await site.local(terminate_run, name)
+    await site.local(archive_run, "a")
+    for table in ("terms", "summaries"):
+        await site.engine.node.database.write(change(f"DELETE FROM {table}"))
+    assert ids(await site.local(list_runs, "all")) == []
+    await site.local(rebuild_projections)
+    assert ids(await site.local(list_runs)) == ["b"]
+    assert ids(await site.local(list_runs, "archived")) == ["a"]
+
+
 def test_roles_are_those_of_the_same_call_over_grpc():
     for operation, method in {
         start_run: "StartWorkflowExecution",
@@ -195,3 +210,38 @@ def test_roles_are_those_of_the_same_call_over_grpc():
         list_runs: "ListWorkflowExecutions",
     }.items():
         assert operation.needs == LEAST_ROLE[method]
+
+
+async def test_odd_input_is_refused_or_kept_exactly(site):
+    async def post(path, body):
+        headers = {"content-type": "application/json"}
+        return await site.http.post(f"/api/workflows{path}", content=body, headers=headers)
+
+    start = '{"workflow_type": "t", "task_queue": "q", "workflow_id": "%s", %s}'
+    assert (await post("", start % ("a", f'"input": [{10**30}, "\\u0000", null]'))).is_success
+    assert (await site.remote(describe_run, "a")).input == [10**30, "\0", None]
+    replies = [
+        await post("", start % ("b", '"search_attributes": {"PerdureArchivedAt": "2027-01-01"}'))
+    ]
+    assert replies[0].status_code == 400
+    for depth in (100, 400, 900, 960, 5000):
+        nested = "[" * depth + "]" * depth
+        replies.append(await post("/a/signal/s", f'{{"input": {nested}}}'))
+        replies.append(await post("", start % (depth, f'"memo": {{"m": {nested}}}')))
+    assert (await site.remote(describe_run, "400")).memo["m"]["encoding"] == "json/plain"
+    for tail, body in (
+        ("signal/%00", '{"request_id": "\\u0000"}'),
+        ("reset", '{"to": 4000000000}'),
+        ("reset", '{"to": 2, "request_id": "\\u0000"}'),
+        ("cancel", '{"reason": "\\u0000"}'),
+        ("terminate", '{"reason": "\\u0000"}'),
+        ("archive", '{"reason": "\\u0000"}'),
+    ):
+        replies.append(await post(f"/a/{tail}", body))
+    for path in (
+        *("", "/a/history", "/a/timeline", "/a/history/export?redact_fields=m", "/a/debug"),
+        *("?id_prefix=%00", "?workflow_type=%00", "?parent_run_id=%00", "/%00/runs"),
+        "?view=stuck&next_page_token=kgGhAA",
+    ):
+        replies.append(await site.http.get(f"/api/workflows{path}"))
+    assert [str(reply.url) for reply in replies if reply.status_code >= 500] == []

@@ -230,15 +230,10 @@ async def test_waits_that_the_code_asked_for(memory_site):
         assert "1 d 1 h" in await why(site, "later", "waiting_to_start", is_stuck=False)
         await why(site, "parent", "waiting_for_child", is_stuck=False)
         child = (await site.local(explain_run, "parent")).why.related.workflow_id
-        await eventually(lambda: listed_as(site, child))
+        await eventually(lambda: site.client.count(f"WorkflowId = {perdure.literal(child)}"))
         await why(site, child, "waiting_for_timer", is_stuck=False)
-        await site.local(start_run, "calls", "shop", "idle", ["linger"])
-        await site.local(terminate_run, "idle", reason="by\nmistake")
-        assert "ago: by mistake." in await why(site, "idle", "terminated", is_stuck=False)
-
-
-async def listed_as(site, workflow_id):
-    return (await site.local(list_runs, id_prefix=workflow_id)).workflows
+        await site.local(terminate_run, "signal", reason="by\nmistake")
+        assert "ago: by mistake." in await why(site, "signal", "terminated", is_stuck=False)
 
 
 async def test_a_worker_without_activities_has_no_slots(memory_site):
@@ -255,11 +250,14 @@ async def test_leases_expire(memory_site):
     site.engine.node.clock.advance(61 * SECOND)
     assert "did not answer" in await why(site, name, "lease_expired", is_stuck=True)
     beat = {"heartbeat_timeout": timedelta(seconds=60), "retry_policy": {"initial_interval": HOUR}}
-    await wire.respond(await wire.poll(), activity(wire, **beat))
+    await wire.respond(await wire.poll(), activity(wire, start_to_close_timeout=HOUR, **beat))
     await wire.poll_activity()
     await why(site, name, "activity_running", is_stuck=False)
     site.engine.node.clock.advance(61 * SECOND)
     assert "no heartbeat" in await why(site, name, "lease_expired", is_stuck=True)
+    site.engine.node.clock.advance(3601 * SECOND)
+    await wire.poll_activity()
+    assert "attempt 2 is running" in await why(site, name, "lease_expired", is_stuck=False)
 
 
 async def test_the_first_error_and_the_last_few_are_kept(site):
@@ -315,3 +313,16 @@ async def test_stuck_runs_page_filter_and_sort(site, monkeypatch):
     monkeypatch.setattr(stuck.limits, "FILTER_VALUES", 16)
     with pytest.raises(InvalidArgument, match="too many to sort"):
         await all_pages(sort="workflow_id")
+
+
+async def test_the_workflows_own_code_fails(memory_site):
+    wire = EngineWire(memory_site.engine, "shop")
+    name = (await wire.start()).id
+    for message in ("first", "latest"):  # History has only the first.
+        task = await wire.poll()
+        failed = api.RespondWorkflowTaskFailedRequest(
+            namespace="default", task_token=task.task_token, failure={"message": message}
+        )
+        await memory_site.engine.call(failed, api.RespondWorkflowTaskFailedResponse)
+    said = await why(memory_site, name, "workflow_task_failing", is_stuck=True)
+    assert "failed 2 times: latest." in said

@@ -12,6 +12,8 @@ from perdure import cli
 from perdure.testing import replay
 from tests.operator.shop import SHOP, basket
 
+pytestmark = pytest.mark.filterwarnings("ignore:Cyclopts application invoked without tokens")
+
 
 @pytest.fixture
 def run(capsys, monkeypatch):

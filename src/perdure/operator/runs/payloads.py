@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -15,6 +16,8 @@ from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core.time import SECOND, nanos
 
 JSON_ENCODINGS = (b"json/plain", b"json/protobuf")
+# One value that only just decodes would make every list that holds it fail to encode.
+DEEPEST = 100
 # How the `durable-workflow` package's Client says "no arguments".
 _EMPTY_AVRO_LIST = "wwHioz3/VYAiNwwA"
 
@@ -28,11 +31,20 @@ def value_of(payload: Payload) -> Any:
     if encoding == b"binary/null":
         return None
     if encoding in JSON_ENCODINGS:
-        try:
-            return msgspec.json.decode(payload.data)
-        except (ValueError, RecursionError):
-            pass
+        with suppress(ValueError, RecursionError):
+            value = msgspec.json.decode(payload.data)
+            if len(payload.data) <= DEEPEST or _is_shallow(value):
+                return value
     return {"encoding": encoding.decode(errors="replace"), "base64": _text(payload.data)}
+
+
+def _is_shallow(value: Any) -> bool:
+    level = [value]
+    for _ in range(DEEPEST):
+        holders = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        if not (level := [each for holder in holders for each in holder]):
+            return True
+    return False
 
 
 def values_of(payloads: Payloads) -> list[Any]:

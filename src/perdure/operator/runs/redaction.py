@@ -6,6 +6,7 @@ Hidden values keep their types, so that a history which does not branch on them 
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -50,8 +51,7 @@ def hide_fields(history: History, names: Collection[str]) -> int:
     before = [payload.data for payload, _ in _payloads(history)]
     for payload, name in _payloads(history):  # A memo's entry is named outside its payload.
         _change(payload, blank if _plainly(name) in wanted else collect)
-    sought = sorted((each for each in secrets if len(each) >= SHORTEST_SOUGHT), key=len)
-    pattern = re.compile("|".join(map(re.escape, reversed(sought))) or "(?!)")
+    sought = _Sought(secrets)
 
     def scrub(value: Any) -> Any:
         if isinstance(value, dict):
@@ -59,10 +59,30 @@ def hide_fields(history: History, names: Collection[str]) -> int:
         if isinstance(value, list):
             return [scrub(each) for each in value]
         if isinstance(value, str):
-            return pattern.sub(HIDDEN, value)
-        return _blank(value) if pattern.fullmatch(str(value)) else value
+            return sought.hide_in(value)
+        return _blank(value) if str(value) in sought.texts else value
 
     return _rewrite(history, scrub, scrub, before)
+
+
+class _Sought:
+    """Texts to find within others. A regular expression would try each of thousands in turn."""
+
+    def __init__(self, texts: set[str]) -> None:
+        self.texts = {text for text in texts if len(text) >= SHORTEST_SOUGHT}
+        self._lengths = defaultdict[str, set[int]](set)
+        for text in self.texts:
+            self._lengths[text[:SHORTEST_SOUGHT]].add(len(text))
+
+    def hide_in(self, text: str) -> str:
+        parts, hidden_to = [], 0
+        for at in range(len(text)):
+            for length in self._lengths.get(text[at : at + SHORTEST_SOUGHT], ()):
+                if at + length <= len(text) and text[at : at + length] in self.texts:
+                    if at >= hidden_to:  # Those that overlap go together.
+                        parts += [text[hidden_to:at], HIDDEN]
+                    hidden_to = max(hidden_to, at + length)
+        return "".join(parts) + text[hidden_to:]
 
 
 def _rewrite(

@@ -173,7 +173,10 @@ def _retrying(activity: Activity, what: str, now: Instant) -> Finding:
         step = f"Fix the cause. {_GOES_ON}"
     if (first.kind, first.message) != (last.kind, last.message):
         step += f" Its first error was {_error(first)}."
-    return Finding(code, sentence, step, True, moment(first.at), activity.queue)
+    # One failure, such as a worker's restart, must not mark a long second attempt for hours.
+    is_stuck = not activity.started_at or len(activity.mishaps) > 1
+    step = step if is_stuck else "Wait for this attempt."
+    return Finding(code, sentence, step, is_stuck, moment(first.at), activity.queue)
 
 
 def _outrun(what: str, due_at: Instant, now: Instant, queue: str) -> Finding:
