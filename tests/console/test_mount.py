@@ -71,3 +71,20 @@ async def test_missing_client_is_explained(client):
         Console("orders.db")
     with pytest.raises(perdure.DefinitionError, match="True or False"):
         Console(client, host_authenticates="false")
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+async def test_host_may_cut_the_prefix_off_and_an_id_may_hold_a_slash(client, says_so):
+    console = Console(client, host_authenticates=True)
+
+    async def cutting(scope, receive, send):
+        cut = {"path": scope["path"].removeprefix("/ops"), "root_path": "/ops" * says_so}
+        await console(scope | cut, receive, send)
+
+    await client.start("order", id="a/ž 100%", queue="orders")
+    for host in (cutting, host_of(console)):
+        async with browsing(host) as http:
+            described = await http.get("/api/workflows/a%2F%C5%BE%20100%25")
+            assert described.json()["workflow_id"] == "a/ž 100%"
+            entered = await http.get("/", follow_redirects=True)
+            assert (entered.status_code, entered.url.path) == (200, "/ops/waterline/")

@@ -106,7 +106,8 @@ class Pages:
             here = request.scope["path"].removeprefix(ROOT)
             namespaces = await self._namespaces(visit, cookies.secret)
             answer = rendering.respond(answer, visit, here, namespaces)
-            cookies.keep_form_token(answer)
+            if request.method == "GET":  # Or else a forged POST could spoil the open pages' forms.
+                cookies.keep_form_token(answer)
         if answer.status_code == STATUS[Unauthenticated.code]:
             answer.headers["WWW-Authenticate"] = "Bearer"
         answer.headers.update(HEADERS)

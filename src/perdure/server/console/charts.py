@@ -32,7 +32,7 @@ class Measure(NamedTuple):
 class Trace(NamedTuple):
     label: str
     tone: str
-    # All that was counted, or the longest wait.
+    # The period in one figure.
     figure: str
     line: str
     area: str
@@ -75,15 +75,19 @@ def waits(title: str, series: Series, *measures: Measure) -> Chart:
 
 
 def delays(series: Series) -> list[Chart]:
-    return [
-        waits("Backlog age", series, Measure("at most", "warn", lambda p: p.max_backlog_age_ms)),
-        waits(
-            "Schedule to start",
-            series,
-            Measure("at most", "quiet", lambda point: point.max_schedule_to_start_ms),
-            Measure("worst mean", "busy", lambda point: point.mean_schedule_to_start_ms),
-        ),
-    ]
+    backlog = waits(
+        "Backlog age", series, Measure("at most", "warn", lambda p: p.max_backlog_age_ms)
+    )
+    starts = waits(
+        "Schedule to start",
+        series,
+        Measure("on average", "busy", lambda point: point.mean_schedule_to_start_ms),
+        Measure("at most", "quiet", lambda point: point.max_schedule_to_start_ms),
+    )
+    if tasks := sum(point.tasks_dispatched for point in series.points):
+        waited = sum((p.mean_schedule_to_start_ms or 0) * p.tasks_dispatched for p in series.points)
+        starts.traces[0] = starts.traces[0]._replace(figure=wording.span(waited / tasks))
+    return [backlog, starts]
 
 
 class Ruler:
@@ -127,12 +131,12 @@ def _round_up(peak: float) -> int:
 
 
 def _height(value: float, top: float) -> float:
-    """One failure among thousands still shows."""
-    return round(max(HEIGHT * value / top, 1.5), 1) if value else 0
+    return round(HEIGHT * value / top, 1)
 
 
 def _bars(values: Values, top: float) -> tuple[str, str]:
-    drawn = ((step, _height(value, top)) for step, value in enumerate(values) if value)
+    """One failure among thousands still shows."""
+    drawn = ((step, max(2, _height(value, top))) for step, value in enumerate(values) if value)
     return "", "".join(f"M{step}.15 {HEIGHT}v-{rise}h.7v{rise}z" for step, rise in drawn)
 
 

@@ -55,7 +55,7 @@ class Visit:
         """A field that is empty, or a whole number as people type one: 1000, 1 000 or 1,000."""
         groups = self[name].replace(",", " ").split()
         digits = "".join(groups)
-        if not digits:
+        if not self[name].strip():
             return None
         if not digits.isdecimal() or len(digits) > 15 or any(len(g) != 3 for g in groups[1:]):
             label = name.replace("_", " ")

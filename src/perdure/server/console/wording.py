@@ -11,6 +11,10 @@ SHOWN_CHARACTERS = 20_000
 BRIEF_CHARACTERS = 200
 
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+_TELLING = (
+    *("workflow_type", "activity_type", "signal_name", "timer_id", "marker_name", "failure"),
+    *("reason", "input", "result", "task_queue", "identity"),
+)
 _TONES = {
     "good": "ok active live completed accepting fired accepted",
     "busy": "running started received",
@@ -56,7 +60,7 @@ def stamp(moment: datetime) -> str:
 
 def words(name: str) -> str:
     """`timed_out` as "Timed out"."""
-    return sentence(name.replace("_", " "))
+    return "OK" if name == "ok" else sentence(name.replace("_", " "))
 
 
 def sentence(text: str) -> str:
@@ -83,6 +87,17 @@ def brief(value: object) -> str:
     )
 
 
+def gist(attributes: dict[str, object]) -> str:
+    """What tells one event from its neighbours: names and values, without the bookkeeping."""
+    told = []
+    for name in _TELLING:
+        if (value := attributes.get(name)) is not None:
+            if isinstance(value, dict):
+                value = value.get("name") or value.get("message") or value
+            told.append(brief(value[0] if isinstance(value, list) and len(value) == 1 else value))
+    return brief(" \N{MIDDLE DOT} ".join(told))
+
+
 def tone(state: str) -> str:
     return _TONE_OF.get(state, "quiet")
 
@@ -104,6 +119,7 @@ _ALL: list[Callable[..., str]] = [
     plural,
     size,
     brief,
+    gist,
     tone,
     pretty,
 ]

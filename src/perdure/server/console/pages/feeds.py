@@ -4,6 +4,7 @@ from typing import Literal, cast
 
 from starlette.responses import Response
 
+from perdure.api.errors import InvalidArgument
 from perdure.feeds import operations
 from perdure.feeds.review import Figure, Item, Status
 from perdure.server.console.routing import View, Visit, action, done, page
@@ -53,7 +54,7 @@ async def decide(visit: Visit) -> View:
     feed, decision = visit["feed"], cast(Literal["approve", "reject"], visit["decision"])
     found = await visit.ask(operations.get_review_item, feed, visit["item"])
     corrections: dict[str, Figure] = {
-        name: typed
+        name: _truth(name, typed) if type(found.figures.get(name)) is bool else typed
         for place, (name, shown) in enumerate(_figures(found).items())
         if decision == "approve" and (typed := visit.given.get(f"figure{place}", shown)) != shown
     }
@@ -72,6 +73,12 @@ def _figures(item: Item) -> dict[str, str]:
     values = item.decision.figures if item.decision and item.decision.figures else item.figures
     names = dict.fromkeys([*item.figures, *item.required, *summed])
     return {name: _typed(values.get(name)) for name in names}
+
+
+def _truth(name: str, typed: str) -> bool:
+    if (word := typed.strip().lower()) not in ("true", "false"):
+        raise InvalidArgument(f"{name} is true or false")
+    return word == "true"
 
 
 def _typed(value: Figure) -> str:

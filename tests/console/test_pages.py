@@ -1,0 +1,247 @@
+"""Pages and actions over plain HTTP, served on the engine's port and apart from it."""
+
+import re
+from contextlib import asynccontextmanager
+from urllib.parse import urljoin
+
+import httpx
+import pytest
+from lxml import html
+
+from perdure.core.credentials import Role
+from perdure.operator.queues import describe_task_queue
+from perdure.operator.runs.details import describe_run
+from perdure.server import CannotListen, Exposure, keyring
+from perdure.server.console.apart import listen_apart
+from perdure.server.console.routing import HANDLERS
+from perdure.store import audit
+from tests.console.shop import PICTURE, open_shop
+from tests.harness import eventually, free_port
+
+
+class Browser(httpx.AsyncClient):
+    """It follows only what pages offer."""
+
+    def __init__(self):
+        # Plain HTTP has no use for the system's authorities, which are slow to load.
+        super().__init__(verify=False, trust_env=False, follow_redirects=True, timeout=30)
+
+    async def open(self, url, status=200):
+        reply = await self.get(url)
+        assert reply.status_code == status, reply.text
+        return html.fromstring(reply.text, base_url=str(reply.url))
+
+    async def submit(self, url, action, /, **fields):
+        page = html.fromstring((await self.get(url)).text)
+        form = next(form for form in page.forms if action in (form.action or ""))
+        return await self.post(urljoin(url, form.action), data=dict(form.form_values()) | fields)
+
+
+def outcome(reply):
+    return reply.status_code, html.fromstring(reply.text).get_element_by_id("outcome")[0].text
+
+
+@pytest.fixture
+async def browser(monkeypatch):
+    monkeypatch.setattr(keyring, "REFRESH_S", 0.01)
+    async with Browser() as browser:
+        yield browser
+
+
+@pytest.fixture
+async def shop(browser):
+    async with open_shop() as shop:
+        yield shop
+
+
+@pytest.fixture
+async def empty(browser):
+    async with open_shop(stocked=False) as shop:
+        yield shop
+
+
+async def lock(shop, browser, role, *namespaces):
+    token = await shop.token(role, *namespaces)
+
+    async def is_locked():
+        return (await browser.get(shop.url("nodes"))).status_code == 401
+
+    await eventually(is_locked)
+    return token
+
+
+@asynccontextmanager
+async def apart(server, namespace="default", api_key=None, exposure=None):
+    async with (
+        httpx.AsyncClient(base_url=f"http://{server}", verify=False, trust_env=False) as http,
+        listen_apart(http, namespace, api_key, "127.0.0.1", 0, exposure or Exposure()) as address,
+    ):
+        yield f"http://{address}/waterline/"
+
+
+async def test_every_page_reads_the_same_apart(browser, database):
+    async with open_shop(database) as shop, apart(shop.address) as root:
+        for url in shop.pages():
+            near, far = await browser.get(url), await browser.get(url.replace(shop.url(), root))
+            assert near.status_code == far.status_code < 500, url
+            assert "default-src 'none'" in far.headers["content-security-policy"]
+            titles = [html.fromstring(each.text).xpath("//h1|//h2") for each in (near, far)]
+            assert [each.text_content() for each in titles[0]] == [
+                each.text_content() for each in titles[1]
+            ]
+        stats = await browser.get(f"{root}api/stats", headers={"X-Namespace": "staging"})
+        assert stats.json()["namespace"] == "default"
+        await browser.open(f"{root}?namespace=staging", 403)
+
+
+async def test_every_link_leads_to_a_page_and_every_action_has_a_form(browser, shop):
+    await browser.submit(shop.url("queue", name="orders"), "pause_task_queue", reason="tea")
+    await browser.submit(shop.url("workers"), "drain_build")
+    await shop.client.schedules.create("pack", id="hourly", queue="nowhere", cron="0 0 29 2 *")
+    waiting, kinds, routes = [shop.url()], set(), {"POST /waterline/drain_build"}
+    while waiting:
+        reply = await browser.get(url := waiting.pop())
+        assert reply.status_code == 200, url
+        routes.add(f"GET {reply.url.path}")
+        if "html" in reply.headers["content-type"]:
+            page = html.fromstring(reply.text)
+            routes |= {
+                f"{f.method} /waterline/{f.action.split('?')[0]}" for f in page.forms if f.action
+            }
+            for link in page.xpath("//a/@href[not(starts-with(., '#'))]"):
+                # Lists that differ only by a filter are alike.
+                kind = (
+                    link if "workflows?" not in link else frozenset(re.findall(r"\w+=", link)[-1:])
+                )
+                if kind not in kinds:
+                    kinds.add(kind)
+                    waiting.append(urljoin(url, link))
+    assert HANDLERS.keys() - routes == set()
+
+
+async def test_empty_pages_say_what_to_do(browser, empty):
+    for name, advice in {
+        "": "perdure worker",
+        "workflows": "perdure workflow start",
+        "queues": "perdure worker",
+        "workers": "perdure worker",
+        "schedules": "schedules.create",
+        "feeds": "feed.run",
+    }.items():
+        assert advice in (await browser.open(empty.url(name))).find_class("empty")[0].text_content()
+    assert "All is well." in (await browser.open(empty.url())).text_content()
+    await browser.open(empty.url("no/such/page"), 404)
+    assert (await browser.get(empty.url("workflows/"))).url == empty.url("workflows")
+
+
+async def test_commands_need_a_reason_and_are_recorded_with_it(browser, shop):
+    run = shop.url("workflow", id="waiting")
+    for action in ("cancel_run", "terminate_run", "reset_run", "repair_workflow"):
+        assert outcome(await browser.submit(run, action, reason=" "))[0] == 400
+    assert (await shop.ask(describe_run, "waiting")).status == "running"
+    for action in ("repair_workflow", "reset_run", "terminate_run", "archive_run"):
+        assert outcome(await browser.submit(run, action, reason=f"to test {action}"))[0] == 200
+        [entry] = await shop.engine.node.database.search(audit.newest(1))
+        assert (entry.target, f"to test {action}" in entry.details) == ("waiting", True)
+    archived = await browser.open(shop.url("workflows", view="archived"))
+    assert [each.text for each in archived.find_class("name")] == ["waiting"]
+    chain = await browser.open(shop.url("runs", id="waiting"))
+    assert [each.text for each in chain.xpath("//td/a")] == ["Run 2", "Run 1"]
+    await browser.submit(shop.url("workflow", id="lost"), "cancel_run", reason="a typo")
+    assert (await shop.ask(describe_run, "lost")).cancel_requested
+    asked = await browser.submit(
+        shop.url("workflow", id="declined"), "query_run?id=declined&name=heard"
+    )
+    assert outcome(asked) == (200, "The answer:")
+
+
+async def test_queue_controls_take_effect(browser, shop):
+    url = shop.url("queue", name="orders")
+    await browser.submit(url, "set_breaker", type=" ship ", failures="2")
+    await browser.submit(url, "remove_breaker?name=orders&type=charge")
+    await browser.submit(shop.url("queues"), "limit_namespace?kind=activity", tasks_at_once="0")
+    queue = await shop.ask(describe_task_queue, "orders")
+    assert [(each.activity_type, each.threshold) for each in queue.breakers] == [("ship", 2)]
+    assert queue.admission.activity_tasks.server_max_active_leases_per_namespace == 0
+    for action, status in (("drain_build", "draining"), ("resume_build", "active")):
+        await browser.submit(shop.url("workers"), action)
+        assert (await shop.ask(describe_task_queue, "orders")).pollers[0].status == status
+
+
+async def test_downloads_are_never_pages(browser, shop):
+    item = await browser.open(shop.url("item", feed="ledger", item=shop.item))
+    source, picture = [
+        await browser.get(urljoin(item.base_url, link))
+        for link in item.xpath("//a/@href[starts-with(., 'document')]")
+    ]
+    assert (picture.headers["content-type"], picture.content) == ("image/png", PICTURE)
+    assert source.headers["content-type"] == "application/octet-stream"
+    assert source.headers["content-disposition"].startswith("attachment")
+    kept = await browser.get(shop.url("export", id="declined"))
+    hidden = await browser.get(shop.url("export", id="declined", payloads="hide"))
+    assert kept.json()["event_count"] == hidden.json()["event_count"] > 0
+    assert kept.json()["events"][0] != hidden.json()["events"][0]
+
+
+async def test_forged_action_changes_nothing(browser, shop):
+    page = await browser.open(shop.url("workflow", id="waiting"))
+    target = shop.url("terminate_run", id="waiting")
+    [token] = set(page.xpath("//input[@name='form_token']/@value"))
+    good = {"reason": "forged", "form_token": token}
+    for data, headers in [
+        ({"reason": "forged"}, {}),
+        (good | {"form_token": "guessed-é"}, {}),
+        (good | {"form_token": ""}, {"Cookie": "a=b"}),
+        (good, {"Origin": "http://127.0.0.1:1"}),
+        (good, {"Origin": "null"}),
+    ]:
+        assert (await browser.post(target, data=data, headers=headers)).status_code == 403
+    assert (await browser.get(target)).status_code == 405
+    assert (await shop.ask(describe_run, "waiting")).status == "running"
+    assert (await browser.post(target, data=good)).status_code == 200
+
+
+async def test_reader_is_offered_no_action_and_the_cookie_opens_only_pages(browser, shop):
+    await browser.submit(shop.url(), "sign-in", token=await lock(shop, browser, Role.READER))
+    offered = set()
+    for url in shop.pages():
+        reply = await browser.get(url)
+        assert (reply.status_code == 403) == bool(re.search(r"/(review|item)\?", url))
+        forms = html.fromstring(reply.text).forms
+        offered |= {form.action.partition("?")[0] for form in forms if form.method == "POST"}
+    assert offered == {"sign-out", "query_run"}
+    assert (await browser.get(shop.url("api/stats"))).status_code == 401
+
+
+async def test_sign_in_leads_only_to_the_console_and_the_tokens_namespace(browser, empty):
+    await empty.client.namespaces.register("staging")
+    token = await lock(empty, browser, Role.OPERATOR, "staging")
+    for wanted in ("//elsewhere.example", "https://elsewhere.example/", "workflows?view=stuck"):
+        browser.cookies.clear()
+        reply = await browser.submit(
+            empty.url(), "sign-in", token=f'Bearer "{token}"\n', next=wanted
+        )
+        assert reply.url == empty.url(namespace="staging")
+    refused = await browser.open(empty.url("workflows"), 403)
+    assert refused.xpath("//main//a/text()") == ["Open staging"]
+
+
+async def test_console_apart_has_only_its_users_authority(browser, empty):
+    public = Exposure(["console.example"])
+    async with apart(empty.address, exposure=public) as root:
+        assert "asks for no token" in (await browser.get(root)).text
+        token = await lock(empty, browser, Role.READER)
+        assert (await browser.get(f"{root}api/stats")).status_code == 401
+        assert "the reader" in (await browser.submit(root, "sign-in", token=token)).text
+    with pytest.raises(CannotListen, match="loopback"):
+        async with apart(empty.address, api_key=token, exposure=public):
+            pass
+    browser.cookies.clear()
+    async with apart(empty.address, api_key=token) as root:
+        assert "the reader" in (await browser.get(root)).text
+        assert (await browser.get(root, headers={"Host": "rebound.example"})).status_code == 403
+
+
+async def test_console_apart_says_when_its_server_is_away(browser):
+    async with apart(f"127.0.0.1:{free_port()}") as root:
+        assert "cannot be reached" in (await browser.open(root, 503)).text_content()
