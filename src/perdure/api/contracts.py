@@ -9,7 +9,7 @@ SDK_NAME = "perdure-python"
 # The query that every SDK's workers answer with their handlers' names.
 METADATA_QUERY = "__temporal_workflow_metadata"
 # The embedded SDK sends a contract with a task's commands, as the answer to a query of this ID.
-# That adds nothing to history, and other servers ignore it.
+# That adds nothing to history.
 DECLARATION = "perdure-contract"
 CONTRACT_BYTES = 64 * 1024
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 from temporalio.api.enums.v1 import TimeoutType
 from temporalio.api.failure.v1 import Failure as FailureMessage
 
-from perdure.api.contracts import SDK_NAME as SDK_NAME
+from perdure.api.contracts import SDK_NAME
 from perdure.sdk import errors
 from perdure.sdk.payloads import UNTYPED
 

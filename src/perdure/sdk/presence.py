@@ -13,12 +13,12 @@ from temporalio.api.enums.v1 import VersioningBehavior, WorkerStatus, WorkerVers
 from temporalio.api.worker.v1 import WorkerHeartbeat
 from temporalio.api.workflowservice import v1 as rpc
 
+from perdure.api.contracts import SDK_NAME
 from perdure.api.errors import InvalidArgument, ServiceError
 from perdure.core import versions
 from perdure.sdk.activity_tasks import REPORT_S
 from perdure.sdk.connection import Connection
 from perdure.sdk.errors import DefinitionError
-from perdure.sdk.failures import SDK_NAME
 from perdure.sdk.options import choice, text
 
 log = logging.getLogger("perdure.worker")

@@ -21,11 +21,12 @@ from temporalio.api.protocol.v1 import Message
 from temporalio.api.query.v1 import WorkflowQuery, WorkflowQueryResult
 from temporalio.api.update.v1 import Acceptance
 
+from perdure.api.contracts import SDK_NAME
 from perdure.core.attributes import means_removal
 from perdure.sdk import steps
 from perdure.sdk.contracts import Declarations
 from perdure.sdk.errors import DefinitionError, HistoryMismatch, NotDurable
-from perdure.sdk.failures import SDK_NAME, encode_failure
+from perdure.sdk.failures import encode_failure
 from perdure.sdk.inbox import UNREAD_SIGNALS_HEADER, Inbox
 from perdure.sdk.loop import Evicted, WorkflowLoop
 from perdure.sdk.steps import OUTCOME_EVENTS, RECORDING_EVENTS, Step, Steps

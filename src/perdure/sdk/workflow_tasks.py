@@ -26,14 +26,14 @@ from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.api.sdk.v1 import WorkflowTaskCompletedMetadata
 from temporalio.api.workflowservice import v1 as rpc
 
-from perdure.api.contracts import DECLARATION
+from perdure.api.contracts import DECLARATION, SDK_NAME
 from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
 from perdure.sdk import steps
 from perdure.sdk.activity_tasks import ActivityTasks
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Workflow
 from perdure.sdk.errors import DefinitionError, HistoryMismatch
-from perdure.sdk.failures import SDK_NAME, encode_failure
+from perdure.sdk.failures import encode_failure
 from perdure.sdk.inbox import failed_query
 from perdure.sdk.polling import Pollers, wait_while
 from perdure.sdk.presence import Release
