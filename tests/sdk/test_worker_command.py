@@ -7,10 +7,11 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import httpx
 import pytest
 
 import perdure
-from tests.harness import eventually
+from tests.harness import eventually, free_port
 
 MODULE = """
 import pathlib, time
@@ -60,9 +61,12 @@ async def until_logged(process, event):
 async def test_sigterm_lets_a_running_activity_finish(project, sqlite_server, queue):
     address = sqlite_server.address
     async with perdure.connect(f"grpc://{address}") as client:
-        run = await client.start("job", queue=queue)
-        with worker(project, "shop.jobs", "--queue", queue, "--address", address) as process:
+        run, port = await client.start("job", queue=queue), free_port()
+        options = "--queue", queue, "--address", address, "--metrics-port", str(port)
+        with worker(project, "shop.jobs", *options) as process:
             await eventually((project / "started").exists, 60)
+            scraped = httpx.get(f"http://127.0.0.1:{port}/metrics", verify=False, trust_env=False)
+            assert f'running_activities{{namespace="default",queue="{queue}"}} 1.0' in scraped.text
             process.terminate()
             await until_logged(process, "stopping")
             (project / "released").touch()
