@@ -196,3 +196,38 @@ async def test_a_dropped_projection_is_unknown_and_its_rows_go(memory_site, bank
     assert await rows(memory_site, "feed_records") == []
     with pytest.raises(feeds.Unknown, match="not been built"):
         await balances.view(memory_site.client)
+
+
+async def test_a_replay_ends_though_the_source_is_never_quiet(memory_site, monkeypatch):
+    monkeypatch.setattr(tenure, "STRETCH_EVENTS", 1)
+    bank = Bank(page=1, events=[payment(1), payment(2)])
+    await bank.feed().once(memory_site.client)
+    bank.events += [payment(id) for id in range(3, 9)]
+    new = bank.feed(doubled, version=2)
+    async with new.poller(memory_site.client) as poller:
+        for _ in range(5):
+            await poller.poll()
+            await projectors.project_once(poller._tenure, list(new.projectors.values()))
+    view = await new.projectors["balances"].view(memory_site.client)
+    assert (view.freshness.version, view.freshness.event_id) == (2, 4)
+
+
+@pytest.mark.parametrize("length", [50, 200])
+async def test_a_chain_of_references_is_followed_up_to_a_limit(memory_site, length):
+    def follow(paid, accounts):
+        if paid["account"] == "build":
+            for n in range(length):
+                accounts[str(n)] = Account(n + 1)
+        else:
+            n = 0
+            while link := accounts.get(str(n)):
+                n = link.cents
+            accounts["end"] = Account(n)
+
+    feed = Bank([payment(1, "build"), payment(2)], page=1).feed(follow)
+    if length == 50:
+        await feed.once(memory_site.client)
+        assert (await balances(feed, memory_site.client))["end"] == 50
+    else:
+        with pytest.raises(feeds.Stopped, match="at event 2: the projector does not settle"):
+            await feed.once(memory_site.client)

@@ -6,6 +6,7 @@ from perdure.api.errors import Unavailable
 from perdure.feeds import reactions
 from perdure.feeds.operations import list_review_items
 from tests.feeds.bank import Bank, payment
+from tests.harness import eventually
 
 
 def reacting(bank, function, version=1, **options):
@@ -22,6 +23,10 @@ def audit_and_tell(paid):
     yield feeds.signal("clerk", "paid", -paid["cents"])
 
 
+def crash(*_):
+    raise Unavailable("it died with the requests sent, and its place not saved")
+
+
 async def signals(client, id):
     history = await client.connection.read_history(WorkflowExecution(workflow_id=id))
     signalled = [event.workflow_execution_signaled_event_attributes for event in history]
@@ -30,9 +35,6 @@ async def signals(client, id):
 
 async def test_each_event_acts_once_and_in_order_despite_a_crash_and_replays(site, monkeypatch):
     client, bank = site.client, Bank([payment(id, cents=id) for id in range(1, 6)])
-
-    def crash(*_):
-        raise Unavailable("it died with the requests sent, and its place not saved")
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="it died"):
         patch.setattr(reactions, "_commit", crash)
@@ -91,3 +93,34 @@ async def test_a_reaction_that_fails_stops_there_and_goes_on_when_fixed(memory_s
 
     status = await reacting(bank, lambda _: feeds.start("audit", queue="q")).once(client)
     assert (await client.count(), status.problems) == (3, [])
+
+
+async def test_a_repeated_signal_does_not_reach_a_new_workflow_with_the_same_id(site, monkeypatch):
+    client = site.client
+    feed = reacting(Bank([payment(1)]), lambda _: feeds.signal("clerk", "paid", 1))
+    first = await client.start("clerk", queue="q", id="clerk")
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="it died"):
+        patch.setattr(reactions, "_commit", crash)
+        await feed.once(client)
+    assert await signals(client, "clerk") == [1]
+    await first.terminate()
+    await client.start("clerk", queue="q", id="clerk")
+
+    assert (await feed.once(client)).problems == []
+    assert await signals(client, "clerk") == []
+
+
+async def test_what_went_out_beside_a_failure_is_not_sent_again_once_its_run_is_gone(memory_site):
+    client, bank = memory_site.client, Bank([payment(1, "a\0b"), payment(2)])
+    with pytest.raises(feeds.Stopped):
+        faulty = reacting(bank, lambda paid: feeds.start("audit", queue="q", id=paid["account"]))
+        await faulty.once(client)
+
+    async def is_gone():
+        return await client.count() == 0
+
+    await client.handle("ann").delete()
+    await eventually(is_gone)
+    await reacting(bank, lambda _: feeds.start("audit", queue="q")).once(client)
+
+    assert [run.id async for run in client.list()] == ["bank/notify/1"]

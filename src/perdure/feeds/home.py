@@ -57,6 +57,8 @@ class Progress(Struct, frozen=True):
     # It has seen all that the source had at this moment.
     current_at: Instant = 0
     fault: Fault | None = None
+    # Of a reaction that has stopped: requests for later events that went out beside the failed one.
+    sent: frozenset[str] = frozenset()
 
 
 class FeedState(Struct, frozen=True):

@@ -70,11 +70,12 @@ async def project_once(tenure: Tenure, projectors: Sequence[Projector]) -> bool:
             live = await _advance(tenure, projector, live)
             worked = True
         if live and shadow and projector.made(shadow):
-            if shadow.progress.position >= tenure.state.events or _has_overtaken(shadow, live):
-                await _swap(tenure, live, shadow)
+            if tenure.has_work(shadow.progress):
+                shadow = await _advance(tenure, projector, shadow)
                 worked = True
-            elif tenure.has_work(shadow.progress):
-                await _advance(tenure, projector, shadow)
+            # Not when it is level with the replica, which a busy source might never let it be.
+            if shadow.progress.position >= live.progress.position:
+                await _swap(tenure, live, shadow)
                 worked = True
     return await _purge_once(tenure, stored) or worked
 
@@ -121,16 +122,9 @@ def _rearrange(
         yield from generations.take_up_replay(home, projector.name)
 
 
-def _has_overtaken(shadow: Generation, live: Generation) -> bool:
-    """If both have stopped, the one that got further serves better."""
-    stopped = shadow.progress.fault and live.progress.fault
-    return bool(stopped) and shadow.progress.position > live.progress.position
-
-
 async def _swap(tenure: Tenure, live: Generation, shadow: Generation) -> None:
-    progress, state = shadow.progress, tenure.state
-    if progress.position >= state.events:
-        progress = replace(progress, current_at=state.caught_up_at)
+    current_at = max(live.progress.current_at, shadow.progress.current_at)
+    progress = replace(shadow.progress, current_at=current_at)
     retired = replace(live, stage=Stage.RETIRED, retired_at=tenure.home.now())
     promoted = replace(shadow, stage=Stage.LIVE, progress=progress)
     await tenure.write(generations.save(tenure.home, retired, promoted))
@@ -176,7 +170,8 @@ async def _settle(
             fault = Fault.of(error, home.now(), stretch.events[count].id)
         elif (runs := runs + 1) >= MOST_RUNS:
             why = f"it still asks for other records after {runs} runs, so it may not be pure"
-            count, fault = 0, Fault(home.now(), "the projector does not settle", why)
+            fault = Fault(home.now(), "the projector does not settle", why, stretch.events[0].id)
+            count = 0
         elif runs % 4 == 0 and count > 1:
             count, fault = count // 2, None
     rows.begin_run()

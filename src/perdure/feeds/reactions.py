@@ -16,11 +16,14 @@ from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import AlreadyExists, NotFound, PerdureError
+from perdure.core.fields import check_id
+from perdure.core.signals import receipt_key
 from perdure.feeds import documents, review
 from perdure.feeds.events import Event
 from perdure.feeds.home import OF_FEED, Fault, Home, Progress, encode
 from perdure.feeds.tenure import Stretch, Tenure, moved
 from perdure.store.database import Plan, change, fetch
+from perdure.store.workflows import load_receipts
 
 if TYPE_CHECKING:
     from perdure.sdk.client import Client
@@ -80,7 +83,7 @@ def signal(id: str, signal: "Signal[Any] | str", value: object = None) -> Action
             identity=client.connection.identity,
             signal_name=name_of(signal),
         )
-        request.workflow_execution.workflow_id = id
+        request.workflow_execution.workflow_id = check_id("the workflow's ID", id)
         write_signal(signal, value, request.input)
         return request
 
@@ -161,16 +164,18 @@ async def react_once(tenure: Tenure, client: "Client", reactions: Sequence[React
 async def _advance(tenure: Tenure, client: "Client", reaction: Reaction, old: Progress) -> None:
     home, state = tenure.home, tenure.state
     stretch = await tenure.stretch_after(old.position, state)
-    count, fault = 0, None
+    count, sent = 0, set(old.sent)
     while True:
         errands, count, fault = _plan(home, client, reaction, stretch, count)
         if errands:
             await tenure.renew()  # A holder that was paused learns of it before it sends.
+            sent |= await home.node.database.read(_signalled(home, errands))
         refused: list[tuple[_Errand, PerdureError]] = []
-        if failed := await _send_all(client, errands, refused):
+        if failed := await _send_all(client, errands, sent, refused):
             count, error = failed
             fault = Fault.of(error, home.now(), stretch.events[count].id)
-        progress = moved(old, stretch, count, fault, state)
+        sent -= {each.request.request_id for each in errands if each.offset < count}
+        progress = replace(moved(old, stretch, count, fault, state), sent=frozenset(sent))
         undelivered = [(stretch.events[e.offset], e, why) for e, why in refused if e.offset < count]
         await tenure.write(_commit(home, reaction, progress, undelivered))
         if fault := progress.fault:
@@ -207,18 +212,33 @@ def _plan(
     return errands, len(stretch.values), None
 
 
+def _signalled(home: Home, errands: list[_Errand]) -> Plan[set[str]]:
+    """The engine would pass a repeated signal to a new workflow that has taken the ID since."""
+    wanted = {
+        ((home.namespace_id, each.workflow_id), receipt_key(each.request.request_id)): each
+        for each in errands
+        if isinstance(each.request, rpc.SignalWorkflowExecutionRequest)
+    }
+    return {wanted[found].request.request_id for found in (yield from load_receipts(wanted))}
+
+
 async def _send_all(
-    client: "Client", errands: list[_Errand], refused: list[tuple[_Errand, PerdureError]]
+    client: "Client",
+    errands: list[_Errand],
+    sent: set[str],
+    refused: list[tuple[_Errand, PerdureError]],
 ) -> tuple[int, PerdureError] | None:
     """Each workflow gets its requests in order. Return the earliest that failed."""
     by_workflow: dict[str, list[_Errand]] = {}
     for errand in errands:
-        by_workflow.setdefault(errand.workflow_id, []).append(errand)
+        if errand.request.request_id not in sent:
+            by_workflow.setdefault(errand.workflow_id, []).append(errand)
 
     async def send(queue: list[_Errand]) -> tuple[int, PerdureError] | None:
         for errand in queue:
             try:
                 await client.connection.call(errand.request, _REPLIES[type(errand.request)])
+                sent.add(errand.request.request_id)
             except (AlreadyExists, NotFound) as error:  # Waiting would not help.
                 if not (errand.attaches and isinstance(error, AlreadyExists)):
                     refused.append((errand, error))
