@@ -76,7 +76,7 @@ async def measure(
     expect(parsed, events, "parsing")
 
     async with perdure.connect(target.address) as client, Service(url) as service:
-        feed = sync.declare(service, sync.Options(url, documents=None))
+        feed = sync.declare(sync.Options(url, documents=None), service)
         feed.limits = ()  # They would allow 833 events a second.
         async with feed.poller(client) as poller:
             with timed("ingest"):

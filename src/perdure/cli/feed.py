@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The feeds whose code comes with Perdure, so that a replay needs no --module.
-BUILT_IN: dict[str, str] = {}
+BUILT_IN = {"isir": "perdure.isir.builtin"}
 
 app = App(name="feed", help="Run feeds, see how they stand, replay and review.")
 app.command("perdure.cli.feed_review:app", name="review", help="See and decide review items.")

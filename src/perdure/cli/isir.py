@@ -78,10 +78,8 @@ def sync(
     from perdure.isir import extra
 
     extra.require()
-    from perdure.isir.service import checked_url
     from perdure.isir.sync import BEGINNING, CARRIERS, Options, Wanted
 
-    checked_url(url)  # Before the database is created.
     wanted = Wanted(None if all_documents else CARRIERS, documents_since or date.min)
     options = Options(
         url,
@@ -90,6 +88,7 @@ def sync(
         timedelta(seconds=interval),
         timedelta(seconds=max_lag),
     )
+    options.check()
     logs.configure(log_level, log_format)
     logging.getLogger("httpx").setLevel(logging.WARNING)
     uvloop.run(_once(db, namespace, options, json) if once else _follow(db, namespace, options))

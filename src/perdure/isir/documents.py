@@ -19,6 +19,7 @@ import perdure
 from perdure import feeds
 from perdure.api.errors import InvalidArgument, PerdureError
 from perdure.core.breaker import Breaker
+from perdure.core.time import SECOND
 from perdure.feeds.budgets import sleep_until
 from perdure.feeds.home import Home
 from perdure.feeds.review import Figure
@@ -33,6 +34,8 @@ QUEUE, FETCH_QUEUE = "isir", "isir-fetch"
 READERS = 2
 # A longer wait for the budget is for the day's limit, not the minute's.
 SHORT_WAIT = timedelta(minutes=2)
+# `finish` waits for a retry that is this near, such as the first after a crash.
+SOON = 20 * SECOND
 
 _TOTALS = ["total_assets", "total_equity_and_liabilities"]
 _RUNNING = "WorkflowType = 'isir_document' AND ExecutionStatus = 'Running'"
@@ -42,7 +45,7 @@ _GRACE = timedelta(0)
 
 
 class DocumentsFailing(PerdureError):
-    """An attempt to fetch or read a document failed. Its workflow will try again."""
+    """An attempt to fetch or read a document failed. Its workflow goes on at the next sync."""
 
 
 @dataclass(frozen=True)
@@ -53,16 +56,19 @@ class Ticket:
 
 
 def _retry(attempts: int, *give_up_on: type[Exception]) -> perdure.Retry:
-    minute = timedelta(minutes=1)
     return perdure.Retry(
-        attempts=attempts, delay=minute, max_delay=60 * minute, give_up_on=give_up_on
+        attempts=attempts,
+        delay=timedelta(seconds=5),
+        backoff=3,
+        max_delay=timedelta(hours=1),
+        give_up_on=give_up_on,
     )
 
 
 @perdure.activity(
     queue=FETCH_QUEUE,
     timeout=timedelta(days=60),  # The first copy of the register takes the whole budget for weeks.
-    heartbeat_timeout=timedelta(seconds=30),
+    heartbeat_timeout=timedelta(seconds=15),
     retry=_retry(30, Gone, TooLarge),  # For about a day.
 )
 async def fetch_document(ticket: Ticket) -> str | None:
@@ -152,7 +158,7 @@ class Clerk:
     async def finish(self) -> int:
         """Wait for the documents under way, and return how many the day's budget leaves over.
 
-        Raises `DocumentsFailing` rather than wait for a retry.
+        Raises `DocumentsFailing` at the first failure, or rather than wait long for a retry.
         """
         left_over = 0
         async for run in self._client.list(_RUNNING):
@@ -162,9 +168,9 @@ class Clerk:
                     break
                 await asyncio.sleep(_LOOK_S)
             if self._failure:
-                raise DocumentsFailing(self._failure)
-        if self._postponed:
-            raise DocumentsFailing(self._postponed)
+                break
+        if failure := self._failure or self._postponed:
+            raise DocumentsFailing(failure)
         return left_over
 
     async def _step_of(self, workflow_id: str) -> str | None:
@@ -175,10 +181,13 @@ class Clerk:
         found = await connection.call(request, rpc.DescribeWorkflowExecutionResponse)
         for activity in found.pending_activities:
             due_at = activity.next_attempt_schedule_time.ToNanoseconds()
-            if not activity.paused and due_at <= self._home.now():
+            if not activity.paused and due_at <= self._home.now() + SOON:
                 return activity.activity_type.name
             why = "it is paused" if activity.paused else activity.last_failure.message
             self._postponed = f"{workflow_id} waits for a later attempt: {why}"
+            return None
+        if found.pending_workflow_task.attempt > 1:
+            self._postponed = f"{workflow_id} is stuck: see `perdure workflow why`"
             return None
         return None if found.workflow_execution_info.HasField("close_time") else ""
 
@@ -240,7 +249,7 @@ class Clerk:
         except (Gone, TooLarge):
             raise  # These go to review at once.
         except Exception as error:
-            self._failure = self._failure or f"document {ticket.id} will be tried again: {error}"
+            self._failure = self._failure or f"document {ticket.id} failed: {error}"
             raise
 
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 from typing import NoReturn
 
 import perdure
@@ -11,7 +12,7 @@ from perdure import feeds
 from perdure.isir import documents, events, records
 from perdure.isir.events import Event
 from perdure.isir.projector import project
-from perdure.isir.service import REPLY_PATIENCE_S, Service
+from perdure.isir.service import REPLY_PATIENCE_S, Service, checked_url
 from perdure.isir.soap import Received
 
 BEGINNING = -1
@@ -47,8 +48,13 @@ class Options:
     interval: timedelta = timedelta(minutes=10)
     max_lag: timedelta = timedelta(hours=1)
 
+    def check(self) -> None:
+        """Refuse now what would otherwise be refused once a database has been made."""
+        checked_url(self.url)
+        declare(self)
 
-def declare(service: Service, options: Options) -> feeds.Feed[Event]:
+
+def declare(options: Options, service: Service | None = None) -> feeds.Feed[Event]:
     feed = feeds.Feed(
         records.FEED,
         parse=lambda event: events.decode(event.data),
@@ -58,16 +64,17 @@ def declare(service: Service, options: Options) -> feeds.Feed[Event]:
         timeout=timedelta(seconds=REPLY_PATIENCE_S + 10),
         limits=LIMITS,
     )
-
-    @feed.source
-    async def register(after: int) -> list[feeds.Event]:
-        return list(map(_for_replica, await service.events_after(after)))
-
+    if service:
+        feed.source(partial(_events_after, service))
     tables = records.CASES, records.PERSONS, records.ROLES, records.ENTRIES
     feed.projector(*tables, name=records.PROJECTOR, version=records.VERSION)(project)
     if options.documents:
         feed.reaction(name="documents", backfill=True)(options.documents)
     return feed
+
+
+async def _events_after(service: Service, after: int) -> list[feeds.Event]:
+    return list(map(_for_replica, await service.events_after(after)))
 
 
 def _for_replica(received: Received) -> feeds.Event:
@@ -93,7 +100,7 @@ async def _running(
     client: perdure.Client, options: Options
 ) -> AsyncIterator[tuple[feeds.Feed[Event], documents.Clerk | None]]:
     async with Service(options.url) as service:
-        feed = declare(service, options)
+        feed = declare(options, service)
         if options.documents:
             async with documents.working(client, service) as clerk:
                 yield feed, clerk

@@ -1,0 +1,184 @@
+"""From an event's document to a statement or a review item, on the engine."""
+
+from datetime import date, timedelta
+
+import pytest
+
+from perdure import Retry, feeds
+from perdure.api.errors import InvalidArgument, NotFound
+from perdure.feeds import operations
+from perdure.isir import documents, service, statements, sync
+from perdure.isir.documents import DocumentsFailing
+from tests.isir.messages import CASE, entry, strike_off
+from tests.isir.register import Answer
+from tests.isir.statements.forms import MICRO, Style, as_pdf, books, lay_out, rows_czk
+
+WANTED = sync.Wanted()
+SHEET, DOUBTFUL, LETTER = b"%PDF-sheet", b"%PDF-doubtful", b"%PDF-letter"
+READINGS = {
+    SHEET: statements.Accepted(
+        page=1, date=date(2023, 12, 31), unit_czk=1000, total_assets_czk=5000, rows_czk={}
+    ),
+    DOUBTFUL: statements.Review(
+        reason="unbalanced",
+        detail="The totals differ.",
+        page=2,
+        rows_as_read={"total_assets": 17, "total_equity_and_liabilities": 71},
+    ),
+    LETTER: statements.NotABalanceSheet(pages=1),
+}
+
+
+@pytest.fixture
+def reader(monkeypatch):
+    """The real one costs a process for each call, and has tests of its own."""
+    monkeypatch.setattr(statements, "read_statement", READINGS.__getitem__)
+    monkeypatch.setattr(statements, "render_page", lambda pdf, page: b"\x89PNG%d" % page)
+
+
+async def file(copy, *contents):
+    first = len(copy.register.documents) + 1
+    numbered = dict(enumerate(contents, first))
+    copy.register.documents |= numbered
+    filed = [entry(23, ("B", number), document=number) for number in numbered]
+    return await copy.sync(*filed, documents=WANTED)
+
+
+async def statuses(copy):
+    return [each.status for entry in (await copy.case(CASE)).entries for each in entry.documents]
+
+
+async def items(copy):
+    return (await copy.site.remote(operations.list_review_items, "isir")).items
+
+
+async def test_a_real_pdf_becomes_a_stored_statement(copy):
+    style, sides = Style(form=MICRO), books(MICRO, 4)
+    pdf = as_pdf(lay_out(sides, style))
+    await file(copy, pdf)
+    case = await copy.case(CASE)
+    assert case.statements[0].total_assets_czk == rows_czk(sides, style)["total_assets"]
+    digest = case.entries[0].documents[0].digest
+    assert (await copy.site.remote(operations.get_feed_document, "isir", digest)).content == pdf
+
+
+async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stored_copy, reader):
+    copy, ask = stored_copy, stored_copy.site.remote
+    status = await file(copy, SHEET, DOUBTFUL, LETTER, Answer(status=404))
+    assert await statuses(copy) == ["accepted", "review", "no_balance_sheet", "review"]
+    assert [budget.used for budget in status.budgets] == [2 + 4, 2 + 4]
+    case = await copy.case(CASE)
+    assert [(each.document_id, each.total_assets_czk) for each in case.statements] == [(1, 5000)]
+    doubtful, missing = sorted(await items(copy), key=lambda item: item.subject)
+    assert (missing.document, "HTTP 404" in missing.reason) == (None, True)
+    stored = [doubtful.document, doubtful.image, case.entries[0].documents[0].digest]
+    contents = [(await ask(operations.get_feed_document, "isir", each)).content for each in stored]
+    assert contents == [DOUBTFUL, b"\x89PNG2", SHEET]
+
+    await copy.sync(strike_off())
+    await file(copy, DOUBTFUL + b" again")
+    assert (await items(copy), (await copy.lookup(CASE)).cases) == ([], [])
+    assert sorted(copy.register.downloads) == [1, 2, 3, 4]
+    for digest in stored:
+        with pytest.raises(NotFound):
+            await ask(operations.get_feed_document, "isir", digest)
+    history = await copy.site.client.handle("isir/document/2").history()
+    assert "total_assets" not in str(history) and "differ" not in str(history)
+
+
+async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_balance(copy, reader):
+    await file(copy, DOUBTFUL)
+    [item] = await items(copy)
+
+    async def approve(**figures):
+        await copy.site.remote(operations.decide_review_item, "isir", item.id, "approve", figures)
+
+    given = {"date": "2023-12-31", "unit_czk": "1 000"}
+    for wrong in (given, {"total_assets": 71}, given | {"total_assets": 71, "unit_czk": "tis."}):
+        with pytest.raises(InvalidArgument):
+            await approve(**wrong)
+    assert (await copy.case(CASE)).statements == []
+    await approve(**given, total_assets="71")
+    [approved] = (await copy.case(CASE)).statements
+    assert (approved.total_assets_czk, approved.approved_by) == (71_000, "anonymous")
+    assert await statuses(copy) == ["approved"]
+
+
+async def test_a_document_is_fetched_once_and_only_if_wanted(copy, reader):
+    copy.register.documents = dict.fromkeys(range(1, 5), LETTER)
+    await copy.sync(entry(5, document=1), entry(5, document=1), entry(185, ("A", 2), document=2))
+    assert copy.register.downloads == []
+    await copy.sync(documents=WANTED)
+    old = entry(185, ("A", 4), document=4, at="2023-12-31T23:59:00+01:00")
+    later = [entry(5, document=1), entry(185, ("A", 3), document=3), old]
+    await copy.sync(*later, documents=sync.Wanted(None, date(2024, 1, 1)))
+    assert copy.register.downloads == [1, 3]
+    assert await statuses(copy) == ["no_balance_sheet", "not_fetched"] * 2
+
+
+async def test_a_cancelled_entry_takes_its_statement_along(copy, reader):
+    await file(copy, SHEET)
+    await copy.sync(entry(23, ("B", 1), says={"datumUdalostZrusena": "2024-03-01+01:00"}))
+    assert [case.statements for case in (await copy.lookup(CASE)).cases] == [[]]
+
+
+def try_twice(monkeypatch, activity):
+    retry = Retry(attempts=2, delay=timedelta(minutes=5), max_delay=timedelta(minutes=5))
+    monkeypatch.setattr(documents, activity.name, activity.options(retry=retry))
+
+
+async def test_a_failed_download_is_an_error_and_a_later_sync_goes_on(copy, reader, monkeypatch):
+    try_twice(monkeypatch, documents.fetch_document)
+    with pytest.raises(DocumentsFailing, match="other than a PDF"):
+        await file(copy, b"<html>Odstavka</html>")
+    assert (await statuses(copy), await items(copy)) == (["not_fetched"], [])
+    with pytest.raises(DocumentsFailing, match="waits for a later attempt"):
+        await copy.sync(documents=WANTED)
+    copy.register.documents[1] = SHEET
+    copy.skip(400)
+    await copy.sync(documents=WANTED)
+    assert (await statuses(copy), copy.register.downloads) == (["accepted"], [1, 1])
+
+
+async def test_missing_ocr_is_an_error_and_in_the_end_a_review_item(copy, monkeypatch):
+    def fail(pdf):
+        raise statements.ReaderFailed("Tesseract is missing.")
+
+    monkeypatch.setattr(statements, "read_statement", fail)
+    try_twice(monkeypatch, documents.read_document)
+    with pytest.raises(DocumentsFailing, match="Tesseract is missing"):
+        await file(copy, SHEET)
+    assert await statuses(copy) == ["unread"]
+
+    copy.skip(400)
+    with pytest.raises(DocumentsFailing, match="Tesseract is missing"):
+        await copy.sync(documents=WANTED)
+    await copy.sync(documents=WANTED)
+    [item] = await items(copy)
+    assert item.document and item.reason == "It could not be read: Tesseract is missing."
+    assert copy.register.downloads == [1]
+
+
+async def test_what_could_not_be_fetched_is_tried_when_its_entry_comes_again(
+    copy, reader, monkeypatch
+):
+    monkeypatch.setattr(service, "MOST_DOCUMENT_BYTES", 20)
+    await file(copy, SHEET * 3)
+    [item] = await items(copy)
+    assert "limit of 20 bytes" in item.reason
+    copy.register.documents[1] = SHEET
+    await copy.sync(entry(23, ("B", 1), document=1), documents=WANTED)
+    assert (await statuses(copy), await items(copy)) == (["accepted"], [])
+
+
+async def test_documents_wait_for_the_day_s_budget_and_events_do_not(copy, reader, monkeypatch):
+    monkeypatch.setattr(sync, "LIMITS", [feeds.Limit(10, timedelta(days=1))])
+    copy.register.documents = dict.fromkeys(range(1, 11), LETTER)
+    await copy.sync(*(entry(23, ("B", n), document=n) for n in copy.register.documents))
+    options = sync.Options(copy.register.url)
+    _, left_over = await sync.once(copy.site.client, options)
+    assert left_over == 10 - len(copy.register.downloads) >= 3
+    assert len(copy.register.cursors) + len(copy.register.downloads) <= 10
+    copy.skip(86_402)
+    assert (await sync.once(copy.site.client, options))[1] == 0
+    assert sorted(copy.register.downloads) == list(range(1, 11))
