@@ -50,6 +50,11 @@ class Bench(EngineWire):
         return {check.name for check in (await self.integrity()).checks if check.status != "ok"}
 
 
+@pytest.fixture(autouse=True)
+def prune_only_on_request(monkeypatch):
+    monkeypatch.setattr("perdure.engine.retention.REST_S", 3600)
+
+
 async def _bench(database, queue):
     engine = await Engine.open(database, Settings(suggest_continue_as_new_events=6))
     yield Bench(engine, queue)

@@ -7,7 +7,7 @@ import pytest
 from perdure.operator import projections, walks
 from perdure.operator.projections import rebuild_projections, whole_rebuild
 from tests.upkeep.conftest import TAGGED
-from tests.workflows.commands import command, complete, continue_as_new
+from tests.workflows.commands import child, command, complete, continue_as_new
 from tests.workflows.wire import memo
 
 
@@ -79,6 +79,23 @@ async def test_interrupted_rebuild_goes_on_from_where_it_stopped(memory_bench, s
     assert not await bench.warnings()
     again = await whole_rebuild(bench.operator, needs_rebuild=False)
     assert (again.resumed, again.rebuilt) == (False, 5)
+
+
+async def test_child_adopted_after_a_reset_is_listed_under_its_new_parent(bench):
+    kid = bench.sibling().run("kid")
+    parent = await bench.begin(child(kid))
+    await parent.wait("ChildWorkflowExecutionStarted")
+    await bench.step()
+    reset = await bench.call(
+        "ResetWorkflowExecution",
+        workflow_execution=parent.execution,
+        workflow_task_finish_event_id=len(await parent.events()),
+    )
+    await bench.engine.next_deadline()
+
+    listed = await bench.rows("SELECT parent_run_id FROM summaries WHERE workflow_id = 'kid'")
+    assert listed == [(reset.run_id,)]
+    assert not await bench.warnings()
 
 
 async def test_rebuild_and_survey_are_right_while_runs_change(bench):

@@ -6,12 +6,16 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
+from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound, Unavailable
+from perdure.cli import upkeep
+from perdure.cli.targets import Target
 from perdure.core.gaps import Lost
 from perdure.core.time import DAY, SECOND
 from perdure.core.workflow import FIRST_FREE_ID
 from perdure.operator import integrity, repair, walks
 from perdure.operator.repair import repair_pass, repair_status, repair_workflow
+from tests.harness import eventually
+from tests.workflows import updating
 from tests.workflows.commands import (
     activity,
     cancel_activity,
@@ -165,6 +169,24 @@ async def test_lost_letters_are_sent_again(memory_bench):
     assert len(await other.all("WorkflowExecutionSignaled")) == 1
 
 
+async def test_lost_update_can_still_be_answered(memory_bench):
+    bench = memory_bench
+    run = await bench.begin()
+    accepted = updating.send(run, wait="ACCEPTED")
+    task = await bench.poll()
+    await updating.respond(bench, task, updating.accept(task))
+    await accepted
+    assert not await bench.warnings()
+    await bench.lose("pending", run)
+
+    await mend(bench, Lost.UPDATE)
+
+    await run.signal()
+    await updating.respond(bench, await bench.poll(), updating.answer("done"))
+    assert decode((await updating.poll_update(run)).outcome.success) == ["done"]
+    assert not await bench.warnings()
+
+
 async def test_task_that_fell_out_of_its_queue_and_run_cut_from_its_id(bench):
     run = await bench.start()
     await bench.execute("UPDATE pending SET queue = NULL")
@@ -238,6 +260,40 @@ async def test_command_walks_every_open_run_in_several_calls(bench, database, cl
     assert (report["repaired_missing_tasks"], report["cursor"]) == (7, None)
     assert "Repaired: 0." in await cli("repair-pass", "--db", database)
     await bench.step(complete())
+
+
+async def test_loop_outlasts_an_outage_and_goes_on_repairing(memory_bench, monkeypatch, capsys):
+    bench, loops = memory_bench, []
+    outages = [Unavailable("the database is down")]
+
+    async def operator(*args, **options):
+        if outages:
+            raise outages.pop()
+        return await bench.operator(*args, **options)
+
+    class Stopped(Exception):
+        pass
+
+    class Here(Target):
+        def work(self, job):
+            loops.append(asyncio.ensure_future(job(operator)))
+            raise Stopped
+
+    with pytest.raises(Stopped):
+        upkeep.repair_pass(loop=True, every=0.001, target=Here())
+    for _ in range(2):
+        await bench.lose("pending", await bench.start())
+
+        async def is_back():
+            return await bench.rows("SELECT 1 FROM pending")
+
+        await eventually(is_back)
+        await bench.step(complete())
+    loops[0].cancel()
+
+    printed = capsys.readouterr()
+    assert "the database is down" in printed.err
+    assert "restored: workflow task" in printed.out and "Repaired: 0" not in printed.out
 
 
 @pytest.mark.parametrize("seed", range(3))

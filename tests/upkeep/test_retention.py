@@ -12,11 +12,6 @@ from tests.workflows.commands import complete
 from tests.workflows.wire import encode, new_id
 
 
-@pytest.fixture(autouse=True)
-def only_on_request(monkeypatch):
-    monkeypatch.setattr("perdure.engine.retention.REST_S", 3600)
-
-
 async def test_only_closed_runs_past_a_retention_are_deleted(memory_bench):
     bench = memory_bench
     old = [await bench.begin(complete()) for _ in range(3)]

@@ -20,6 +20,7 @@ from perdure.core.records import (
     Letter,
     Run,
     RunTimeout,
+    Update,
     WorkflowTask,
 )
 
@@ -31,6 +32,7 @@ class Lost(StrEnum):
     CHILD = "child workflow"
     REQUEST = "request to another workflow"
     CHILD_RESULT = "result of a child workflow"
+    UPDATE = "accepted update"
     TIMEOUT = "run timeout"
     PLACE = "place in a queue"
     WORKFLOW_ID = "link from its workflow ID"
@@ -48,6 +50,7 @@ _OPENS = {
     enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: Lost.ACTIVITY,
     enums.EVENT_TYPE_TIMER_STARTED: Lost.TIMER,
     enums.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: Lost.CHILD,
+    enums.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED: Lost.UPDATE,
 }
 _ASKS = {
     enums.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED,
@@ -60,6 +63,7 @@ _ENDS = {
     **dict.fromkeys(ANSWERS, "initiated_event_id"),
     enums.EVENT_TYPE_TIMER_FIRED: "started_event_id",
     enums.EVENT_TYPE_TIMER_CANCELED: "started_event_id",
+    enums.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_COMPLETED: "accepted_event_id",
 }
 # After any of these, the workflow's code must run again.
 _WAKES = {
@@ -113,7 +117,8 @@ class Awaited:
             for item in by_id.values()
             if isinstance(item, Letter) and item.run_id == run.run_id
         }
-        gaps = [Gap(what, id_) for id_, what in whole._items.items() if id_ not in by_id]
+        held = {item.accepted_id if type(item) is Update else item.id for item in by_id.values()}
+        gaps = [Gap(what, id_) for id_, what in whole._items.items() if id_ not in held]
         gaps += [Gap(Lost.REQUEST, id_) for id_ in sorted(whole._requests - sent)]
         if whole._task and not kinds & {WorkflowTask, FirstTaskDelay}:
             gaps.append(Gap(Lost.WORKFLOW_TASK))

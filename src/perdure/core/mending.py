@@ -25,6 +25,7 @@ from perdure.core.records import (
     Query,
     Run,
     RunTimeout,
+    Update,
     WorkflowTask,
 )
 from perdure.core.resets import TAIL_KEPT
@@ -114,6 +115,11 @@ def _restore(workflow: Workflow, ledger: Ledger, gaps: list[Gap], last_id: int) 
     for gap in gaps:
         if gap.what is Lost.TIMEOUT:
             workflow.add(RunTimeout(due_at=runs.run_expires_at(workflow.run)))
+        elif gap.what is Lost.UPDATE:
+            [update] = (u for u in ledger.updates.values() if u.accepted_id == gap.event_id)
+            if resent := workflow.all(Update).get(update.name):  # Its caller has tried again.
+                workflow.remove(resent)
+            workflow.add(update)
         elif gap.what in (Lost.ACTIVITY, Lost.TIMER, Lost.CHILD):
             item = ledger.items[gap.event_id]
             workflow.add(item)

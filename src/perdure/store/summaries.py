@@ -56,7 +56,10 @@ def save(projected: list[Projected]) -> Plan[None]:
         " ON CONFLICT (namespace_id, started_at, run_id) DO UPDATE SET status = excluded.status,"
         " closed_at = excluded.closed_at, duration = excluded.duration,"
         " history_length = excluded.history_length, history_bytes = excluded.history_bytes,"
-        " transitions = excluded.transitions WHERE summaries.status <> excluded.status",
+        # A reset of its parent gives a child a new one.
+        " transitions = excluded.transitions, parent_run_id = excluded.parent_run_id"
+        " WHERE summaries.status <> excluded.status"
+        " OR summaries.parent_run_id <> excluded.parent_run_id",
         columns="namespace_id bigint, started_at bigint, run_id text, workflow_id text, type text,"
         " queue text, executes_at bigint, parent_id text, parent_run_id text, root_id text,"
         " root_run_id text, status bigint, closed_at bigint, duration bigint,"
