@@ -10,7 +10,7 @@ from perdure.cli.records import Db, print_json, print_table, printable
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:
-    from perdure.feeds import Feed, FeedStatus
+    from perdure.feeds import Feed, FeedStatus, Projector
     from perdure.feeds.status import FaultReport
     from perdure.sdk.client import Client
 
@@ -67,12 +67,12 @@ def replay(
     if module and target.address:
         raise InvalidArgument("--module replays in this process, so it needs --db, not --address")
     code = _feed_in(module, feed) if module else None
+    if code:
+        _chosen(code, projector)  # Before anything is asked for.
     found = target.ask(replay_feed, feed, projector)
     if not (found.poller or target.address) and (code or feed in BUILT_IN):
         code = code or _feed_in(BUILT_IN[feed], feed)
-        if projector and projector not in code.projectors:
-            raise InvalidArgument(f"the code of {feed!r} has no projector {projector!r}")
-        chosen = [code.projectors[projector]] if projector else []
+        chosen = _chosen(code, projector)
         db = target.db or DEFAULT_DB
         found = _with_client(db, target.namespace, lambda client: code.replay(client, *chosen))
     elif not target.json:
@@ -164,6 +164,16 @@ def _feed_in(module: str, name: str | None) -> "Feed[Any]":
     if found := feeds.get(name or next(iter(feeds), "")):
         return found
     raise InvalidArgument(f"{module} has no feed" + (f" named {name!r}" if name else ""))
+
+
+def _chosen(code: "Feed[Any]", projector: str | None) -> list["Projector"]:
+    from perdure.api.errors import InvalidArgument
+
+    if projector is None:
+        return []
+    if projector not in code.projectors:
+        raise InvalidArgument(f"the code of {code.name!r} has no projector {projector!r}")
+    return [code.projectors[projector]]
 
 
 def _show(feed: "FeedStatus", target: Target) -> None:
