@@ -117,7 +117,7 @@ class _Walk:
         read = self.desk.node.database.read
         if not cursor.by_start:
             page = await read(inspection.run_ids_after(cursor.run_id, PAGE))
-            await self._mend(page, [])
+            await self._mend(await read(projections.unless_foreign(namespace_id, page)), [])
             cursor.by_start = len(page) < PAGE
             cursor.run_id = "" if cursor.by_start else page[-1]
             return False

@@ -19,6 +19,18 @@ def count_runs(namespace_id: int) -> Plan[int]:
     return int(runs)
 
 
+def unless_foreign(namespace_id: int, run_ids: list[str]) -> Plan[list[str]]:
+    """Leave out the runs of other namespaces, which no index keeps apart."""
+    rows = yield from fetch(
+        "SELECT r.run_id, r.namespace_id FROM given CROSS JOIN runs r"
+        " WHERE r.run_id = given.run_id",
+        columns="run_id text",
+        given=[(run_id,) for run_id in run_ids],
+    )
+    foreign = {run_id for run_id, owner in rows if owner != namespace_id}
+    return [run_id for run_id in run_ids if run_id not in foreign]
+
+
 def summaries_of(lost_ids: Collection[str]) -> Plan[list[Finding]]:
     """Only its summary says whose a lost run was. No index has it, so this reads them all."""
     rows = yield from fetch(
