@@ -83,8 +83,8 @@ compiled: $(VENV)
 programs:
 	@scripts/install-programs
 
-# Without a Node.js that suits, the TypeScript test reports that it cannot run.
+# Without a Node.js that suits, the TypeScript and accessibility tests report that they cannot run.
 tests/typescript/node_modules/.package-lock.json: tests/typescript/package-lock.json | programs
 	@cd tests/typescript && export $(RUN) && if command -v npm >/dev/null; then \
-	  echo "Installing Temporal's TypeScript SDK"; \
+	  echo "Installing Temporal's TypeScript SDK and axe-core"; \
 	  npm ci --no-audit --no-fund --loglevel=error || [ "$$CI" != true ]; fi

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from bench import processes, report, versions
 from bench.plan import Plan, progress
-from bench.suites import calls, cluster, embedded, isir, scale, search, server, watching
+from bench.suites import calls, cluster, console, embedded, isir, scale, search, server, watching
 
 SUITES = {
     "server": server,
@@ -17,6 +17,7 @@ SUITES = {
     "search": search,
     "embedded": embedded,
     "cluster": cluster,
+    "console": console,
     "isir": isir,
     "watching": watching,
 }

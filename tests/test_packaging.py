@@ -1,6 +1,7 @@
 """Perdure installs the ordinary ways, with only its declared dependencies, and then serves."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -65,6 +66,9 @@ def test_the_wheel_is_typed_and_licensed_and_holds_only_the_package(wheel):
         assert archive.read(licence).startswith(b"MIT License")
 
     assert "perdure/py.typed" in files
+    pages = (CHECKOUT / "src").glob("perdure/server/console/[st]*/*")
+    shipped = {file for file in files if re.search("/console/(static|templates)/", file)}
+    assert shipped == {str(page.relative_to(CHECKOUT / "src")) for page in pages} != set()
     assert {file.split("/")[0] for file in files} == {"perdure", licence.split("/")[0]}
 
 

@@ -120,9 +120,10 @@ def main() -> int:
     try:
         with Stage() as stage:
             all_right = asyncio.run(play(stage))
+            console.print("The workflow is in examples/approval/approval.py.\n", style="dim")
+            stage.offer_console()
     except KeyboardInterrupt:
         return 130
-    console.print("The workflow is in examples/approval/approval.py.\n", style="dim")
     return 0 if all_right else 1
 
 

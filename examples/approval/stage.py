@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import select
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,7 @@ from rich.text import Text
 
 BEAT_S = 0.55  # Long enough to read a line.
 PATIENCE_S = 60
+OFFER_S = 20  # A terminal may have no one at it.
 COLOURS = {"server": "cyan", "worker": "magenta", "editor": "yellow", "kill": "bold red"}
 
 console = Console(highlight=False)
@@ -82,6 +84,19 @@ class Stage(ExitStack):
             yield
             await asyncio.sleep(0.02)
         raise TimeoutError(f"Waited {PATIENCE_S} s for {what}.")
+
+    def offer_console(self) -> None:
+        """Leave the server running for as long as someone wants to look around."""
+        if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+            console.print("In a terminal, the demo ends by offering these runs in the console.")
+            return
+        url = f"http://{self.address}/waterline/workflows"
+        console.print(Text.assemble("These runs are in the console: ", (url, "bold cyan")))
+        console.print(f"Press Enter within {OFFER_S} s to keep it open.")
+        with suppress(KeyboardInterrupt):
+            if select.select([sys.stdin], [], [], OFFER_S)[0] and sys.stdin.readline():
+                console.print("It is open. Press Enter again to stop it and clear up.")
+                sys.stdin.readline()
 
     async def _listening_address(self) -> str:
         async for _ in self.waiting_for("the server to listen"):

@@ -4,6 +4,7 @@
     uvicorn app:app --workers 4 --app-dir examples/orders
     curl -X PUT localhost:8000/orders/17 --json '{"item": "lamp", "price": "49.90"}'
     curl localhost:8000/orders/17
+    perdure token create me --role operator --db orders.db  # to sign in at localhost:8000/ops
 
 Each of the four processes is a client and a worker on the one SQLite file. Kill them all in the
 middle of an order and start again: it goes on from its last recorded step.
@@ -19,6 +20,7 @@ from fastapi import FastAPI, HTTPException, Request
 from pydantic import BaseModel
 
 import perdure
+from perdure.server import Console
 
 DATABASE = os.environ.get("ORDERS_DB", "orders.db")
 LEDGER = os.environ.get("ORDERS_LEDGER", "ledger.txt")
@@ -80,6 +82,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, perdure.Client]]:
 
 
 app = FastAPI(lifespan=lifespan)
+app.mount("/ops", Console())
 
 
 @app.put("/orders/{number}", status_code=202)

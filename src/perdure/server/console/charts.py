@@ -75,9 +75,11 @@ def waits(title: str, series: Series, *measures: Measure) -> Chart:
 
 
 def delays(series: Series) -> list[Chart]:
-    backlog = waits(
-        "Backlog age", series, Measure("at most", "warn", lambda p: p.max_backlog_age_ms)
-    )
+    def oldest(point: Point) -> float | None:
+        """The backlog may not have been sampled yet in the step that is under way."""
+        return point.max_backlog_age_ms or (None if point is series.points[-1] else 0)
+
+    backlog = waits("Backlog age", series, Measure("at most", "warn", oldest))
     starts = waits(
         "Schedule to start",
         series,
