@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH"
 # Named for all that .venv is made from, so new pins or a moved checkout make it anew.
 VENV := .venv/made-from-$(firstword $(shell { pwd; cat pyproject.toml requirements-dev.txt; } | cksum))
 
-.PHONY: help demo test lint format bench simulate clean compiled programs
+.PHONY: help demo test lint format bench simulate statements clean compiled programs
 
 help:
 	@echo 'make demo    watch a workflow outlive its worker and its server'
@@ -22,6 +22,7 @@ help:
 	@echo 'make format  fix what ruff can fix'
 	@echo 'make bench   measure Perdure beside its peers; ARGS=--help lists the options'
 	@echo 'make simulate  run thousands of seeded stories of faults; ARGS=--help lists the options'
+	@echo 'make statements  read real and spoiled scans of balance sheets'
 	@echo 'make clean   remove what these targets put in this directory'
 
 demo: compiled
@@ -45,6 +46,9 @@ bench: .venv/with-peers .tools/bin/restate-server compiled programs
 
 simulate: compiled
 	@$(RUN) python -m drills.simulation $(ARGS)
+
+statements: .venv/with-tools compiled programs
+	@$(RUN) python -m pytest -q -s -rs tests/isir/statements/trials.py $(ARGS)
 
 clean:
 	rm -rf .venv .tools .hypothesis .*_cache tests/typescript/node_modules

@@ -3,6 +3,7 @@
 import datetime
 import io
 import random
+import textwrap
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -113,6 +114,7 @@ class Style:
     correction_sign: int = -1
     formulas: bool = False
     wrap: int = 60
+    alignment: float = 1  # Of the amounts: 0 is left, and 1 right.
     rows_a_page: int = 40
     ruled: bool = True
     shaded: int = 255
@@ -160,6 +162,7 @@ STYLES = {
         font="DejaVuSansMono.ttf", size=7, separator="", ruled=False, wrap=40, negative="{}-"
     ),
     "first year": Style(form=ACCRUALS_WITHIN, prior="blank", zero="", shaded=50),
+    "narrow, set left": Style(form=BEFORE_2016, wrap=16, alignment=0),
     "prior year first": Style(prior="first", periods=("Stav k 31.12.2021", "Stav k 31.12.2020")),
 }
 
@@ -242,8 +245,7 @@ def lay_out(sides, style):
 
 def _row(page, entry, number, y, edges, width, style):
     label = entry.label + " (ř. 02 + 03)" * (style.formulas and entry.depth < 2)
-    cut = label.rfind(" ", 0, style.wrap) if len(label) > style.wrap else len(label)
-    label_lines = list(filter(None, [label[:cut], label[cut + 1 :]]))
+    label_lines = textwrap.wrap(label, style.wrap)
     height = 6 + 9 * len(label_lines)
     start = min(edges.values()) - width
     if style.ruled:
@@ -260,7 +262,8 @@ def _row(page, entry, number, y, edges, width, style):
         digits = f"{abs(value):,}".replace(",", style.separator)
         text = style.zero if not value else style.negative.format(digits) if value < 0 else digits
         if (name, style.prior) != ("prior", "blank"):
-            page.texts.append((text, x - 4, middle, 1))
+            inset = 4 + (width - 8) * (1 - style.alignment)
+            page.texts.append((text, x - inset, middle, style.alignment))
     return height
 
 

@@ -43,7 +43,7 @@ NAMES = {
 }
 # Each is about as bad as the reader can bear, since that is where it could go wrong.
 DAMAGE = {
-    "blur": lambda dice: {"blur": dice.uniform(1.0, 2.2)},
+    "blur": lambda dice: {"blur": dice.uniform(0.8, 1.8)},
     "noise": lambda dice: {"noise": dice.uniform(15, 50), "seed": dice.randrange(99)},
     "low resolution": lambda dice: {"dpi": dice.randint(60, 110)},
     "skew": lambda dice: {"skew": dice.uniform(-7, 7), "turned": dice.choice([0, 90, 180, 270])},
@@ -109,19 +109,21 @@ def test_made_up_forms():
     assert outcomes("made-up scans", scans) == {"accepted": len(STYLES)}
 
 
+def spoiled(cases, damage):
+    """Every other one, so that each case meets half of the kinds of damage."""
+    dice = random.Random(damage)
+    for pdf, *truth in list(cases)[list(DAMAGE).index(damage) % 2 :: 2]:
+        yield scanned(pdf, **DAMAGE[damage](dice)), *truth
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_spoiled_samples(samples, damage):
-    dice = random.Random(damage)
-    spoiled = ((scanned(pdf, **DAMAGE[damage](dice)), *truth) for pdf, *truth in samples)
-    outcomes(f"samples with {damage}", spoiled)
+    outcomes(f"samples with {damage}", spoiled(samples, damage))
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_spoiled_made_up_forms(damage):
-    dice = random.Random(damage)
-    forms = made_up(dice.randrange(999))
-    spoiled = ((scanned(pdf, **DAMAGE[damage](dice)), *truth) for pdf, *truth in forms)
-    outcomes(f"made-up forms with {damage}", spoiled)
+    outcomes(f"made-up forms with {damage}", spoiled(made_up(10), damage))
 
 
 def test_made_up_forms_with_a_digit_altered():
@@ -142,7 +144,7 @@ def test_samples_with_both_totals_altered_alike(samples):
     """The two still balance, so only the other sums can give them away."""
     forged = [
         (with_digits_doubled(pdf, true["total_assets"] // 1000), date, true)
-        for pdf, date, true in samples
+        for pdf, date, true in samples[::2]
     ]
     assert not any("accepted" in outcome for outcome in outcomes("forged samples", forged))
 

@@ -51,35 +51,47 @@ def shows_gross(table: Table) -> bool:
 def _of_assets(table: Table) -> Columns | None:
     current, prior = _periods(table)
     corrections = _headed(table, "korekce")
-    if current and prior and corrections:
-        corrections = [c for c in corrections if abs(c.x - current.x) < abs(c.x - prior.x)]
+    if prior and corrections:
+        # The prior period may have its own three columns, and be all that is left of the page.
+        corrections = [
+            each
+            for each in corrections
+            if abs(each.x - prior.x) > (abs(each.x - current.x) if current else each.height * 6)
+        ]
         if not corrections:
             return None
-    if len(corrections) == 1:
-        [correction] = corrections
-        if gross := [each for each in _headed(table, "brutto") if each.x < correction.x]:
-            pitch = correction.x - gross[-1].x
-            if prior and abs(prior.x - correction.x) < pitch * 1.2 and not current:
-                return None
-            nets = [
-                net for net in _headed(table, "netto") if 0 < net.x - correction.x < pitch * 1.6
-            ]
-            net_x = nets[0].x if nets else correction.x + pitch
-            edges = [gross[-1].x, correction.x, net_x, net_x + pitch * 0.9]
-            first, second, third = (Span(*pair) for pair in pairwise(edges))
-            return Columns(third, first, second)
     spans = _filled_columns(table)
     if len(spans) == 4:
-        start = 1 if current and prior and prior.x < current.x else 0
-        return Columns(spans[start + 2], spans[start], spans[start + 1])
+        gross, correction, net = spans[1:] if _is_reversed(current, prior) else spans[:3]
+        if all(gross.right - each.height < each.x < net.left for each in corrections):
+            return Columns(net, gross, correction)
+    if len(corrections) == 1 and (columns := _around(corrections[0], table)):
+        return columns
     return _under(current, prior) if current and len(spans) <= 2 else None
+
+
+def _around(correction: Phrase, table: Table) -> Columns | None:
+    """By the headings alone, since a column may be wholly blank."""
+    before = [each.x for each in _headed(table, "brutto") if each.x < correction.x]
+    if not before:
+        return None
+    pitch = correction.x - before[-1]
+    after = [each.x for each in _headed(table, "netto") if 0 < each.x - correction.x < pitch * 1.6]
+    net = after[0] if after else correction.x + pitch
+    return Columns(
+        Span(net, net + pitch * 0.9), Span(before[-1], correction.x), Span(correction.x, net)
+    )
+
+
+def _is_reversed(current: Phrase | None, prior: Phrase | None) -> bool:
+    return bool(current and prior and prior.x < current.x)
 
 
 def _of_liabilities(table: Table) -> Columns | None:
     current, prior = _periods(table)
     spans = _filled_columns(table)
     if len(spans) == 2:
-        return Columns(spans[1 if current and prior and prior.x < current.x else 0])
+        return Columns(spans[1 if _is_reversed(current, prior) else 0])
     if current:
         return _under(current, prior)
     is_alone = len(spans) == 1 and not (prior and spans[0].right > prior.x)

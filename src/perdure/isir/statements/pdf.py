@@ -125,13 +125,16 @@ def _phrases(text: pdfium.PdfTextPage) -> list[Phrase]:
             xs, ys = sorted([one.real, other.real]), sorted([-one.imag, -other.imag])
             letters.append(Phrase(letter.replace("\x02", "-"), xs[0], ys[0], xs[1], ys[1]))
     words = [joined(run, "") for run in runs(letters, lambda a, b: _gap(a, b) < 0.13)]
-    return [joined(run) for run in runs(words, lambda a, b: _gap(a, b) < _space(a))]
+    return [joined(run) for run in runs(words, _are_one_phrase)]
 
 
 def _gap(before: Phrase, after: Phrase) -> float:
     return (after.left - before.right) / max(before.height, 0.1)
 
 
-def _space(word: Phrase) -> float:
-    """A little more than the widest single space, which is that of a typewriter's font."""
-    return max(0.5, 1.15 * (word.right - word.left) / len(word.text) / max(word.height, 0.1))
+def _are_one_phrase(before: Phrase, word: Phrase) -> bool:
+    """Amounts in neighbouring columns can be little further apart than their own thousands."""
+    gap = _gap(before, word)
+    letter = (before.right - before.left) / len(before.text) / max(before.height, 0.1)
+    is_typewriter_space = abs(gap - letter) < 0.02
+    return is_typewriter_space or gap < (0.38 if before.text[-1].isdigit() else 0.6)

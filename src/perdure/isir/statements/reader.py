@@ -109,7 +109,9 @@ def _read(statement: Statement) -> Accepted | Review:
     with suppress(Doubt):
         review = replace(review, unit_czk=statement_unit(top.sheet, top.above))
     cells = figures.net.items() if figures else ()
-    return replace(review, rows_as_read={n: next(iter(c.votes)) for n, c in cells if c.votes})
+    read = {name: next(iter(cell.votes)) for name, cell in cells if cell.votes}
+    read.pop("accruals_within", None)
+    return replace(review, rows_as_read=read)
 
 
 def _figures(statement: Statement) -> Figures:

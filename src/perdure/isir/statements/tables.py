@@ -17,6 +17,7 @@ from perdure.isir.statements.form import (
 from perdure.isir.statements.sheets import Phrase, Sheet, folded, joined, runs
 
 _MAX_PAGES_OF_A_SIDE = 5
+_TAIL = re.compile(r"let\b|\(?\+ ?/")  # The last line of a label may be no more than this.
 _FORMULA = re.compile(r"\+|\(.*[^\W\d]|účt")  # (ř. 02), B.I.+B.II., účty 013
 
 
@@ -116,17 +117,16 @@ def _halves(phrases: list[Phrase]) -> list[list[Phrase]]:
 
 def _rows(phrases: list[Phrase]) -> list[Row]:
     """Each cell goes to the nearest label on its left, as they are seldom exactly level."""
-    rows = _labels([phrase for phrase in phrases if _is_wordy(phrase.text)])
-    for cell in sorted(phrases, key=lambda phrase: phrase.left):
-        if not _is_wordy(cell.text) and not _FORMULA.search(cell.text):
-            near = [
-                row
-                for row in rows
-                if row.label.right < cell.left
-                and abs(row.label.y - cell.y) < row.label.height / 2 + cell.height * 0.8
-            ]
-            if near:
-                min(near, key=lambda row: abs(row.label.y - cell.y)).cells.append(cell)
+    words = [phrase for phrase in phrases if _is_wordy(phrase.text) or _TAIL.match(phrase.text)]
+    rows = _labels(words)
+    for cell in sorted(set(phrases) - set(words), key=lambda phrase: phrase.left):
+        apart = {
+            index: max(row.label.top - cell.y, cell.y - row.label.bottom)
+            for index, row in enumerate(rows)
+            if row.label.right < cell.left
+        }
+        if apart and min(apart.values()) < cell.height * 0.8 and not _FORMULA.search(cell.text):
+            rows[min(apart, key=apart.__getitem__)].cells.append(cell)
     return [row if _has_figures(row) else replace(row, cells=[]) for row in rows]
 
 
@@ -145,21 +145,22 @@ def _labels(wordy: list[Phrase]) -> list[Row]:
         has_remark = rows_called(run[0].text) and not run[-1].text.islower()
         phrase = run[0] if has_remark else joined(run)
         recent = range(len(labels))[-4:]
-        if phrase.text.lstrip("(+/- ")[0].islower() and not rows_called(phrase.text):
-            for index in recent:
-                if _wraps_onto(labels[index], phrase):
-                    labels[index] = joined([labels[index], phrase])
-                    break
-        elif not any(_is_remark_on(labels[index], phrase) for index in recent):
+        goes_on = phrase.text[0].islower() or phrase.text[0] in "(+"
+        above = [index for index in recent if goes_on and _wraps_onto(labels[index], phrase)]
+        if above:
+            labels[above[-1]] = joined([labels[above[-1]], phrase])
+        elif (rows_called(phrase.text) or not goes_on) and not any(
+            labels[index].is_level_with(phrase) and rows_called(labels[index].text)
+            for index in recent
+        ):
             labels.append(phrase)
     return [Row(label, rows_called(label.text)) for label in labels]
 
 
 def _wraps_onto(label: Phrase, phrase: Phrase) -> bool:
     is_under = label.left - phrase.height < phrase.left < label.x
-    return is_under and abs(phrase.top - label.bottom) < phrase.height * 0.9
-
-
-def _is_remark_on(label: Phrase, phrase: Phrase) -> bool:
-    is_beside = label.is_level_with(phrase) and bool(rows_called(label.text))
-    return is_beside or phrase.text.startswith("(")
+    is_next = abs(phrase.top - label.bottom) < phrase.height * 0.9
+    # OCR may give a label a small first letter: "cizí zdroje".
+    is_whole = rows_called(phrase.text) and " " in phrase.text
+    completes = rows_called(f"{label.text} {phrase.text}") == rows_called(phrase.text)
+    return is_under and is_next and (completes or not is_whole)
