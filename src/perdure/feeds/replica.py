@@ -19,6 +19,7 @@ from perdure.store.database import Plan, change, fetch
 
 CHUNK_EVENTS = 1000
 CHUNK_BYTES = 4 << 20
+STRETCH_BYTES = 12 << 20
 EVENT_BYTES = 16 << 20
 ID_BYTES = 500
 
@@ -180,7 +181,7 @@ async def events_after(home: Home, position: int, end: int, most: int) -> list[E
     """The next events up to position `end`: about `most`, or fewer if they are large."""
     events: list[Event] = []
     size = 0
-    while position < end and len(events) < most and size < CHUNK_BYTES:
+    while position < end and len(events) < most and size < STRETCH_BYTES:
         chunks = await home.node.database.read(chunks_after(home, position, 8))
         if not chunks:
             raise Corrupt(f"the replica ends at position {position}, not {end}; restore a backup")
@@ -192,7 +193,7 @@ async def events_after(home: Home, position: int, end: int, most: int) -> list[E
             events += run
             position += len(run)
             size += sum([len(event.data) for event in run])
-            if position >= end or len(events) >= most or size >= CHUNK_BYTES:
+            if position >= end or len(events) >= most or size >= STRETCH_BYTES:
                 break
     return events
 

@@ -17,7 +17,8 @@ log = logging.getLogger("perdure.feeds")
 
 LOOK_S = 1.0
 RELEASE_S = 2.0
-STRETCH_EVENTS = 4000
+# A longer stretch changes each record and page more often for one write, but holds the lock longer.
+STRETCH_EVENTS = 10_000
 # What has stopped is tried again this often, and when a poller starts, perhaps with new code.
 RETRY_EVERY = 60 * SECOND
 
