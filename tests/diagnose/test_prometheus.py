@@ -14,9 +14,9 @@ from tests.workflows.commands import activity, complete
 RULES = Path(__file__).parents[2] / "deploy/alerts.yaml"
 
 
-def own_samples():
+def own_samples(client):
     registry = CollectorRegistry()
-    registry.register(perdure.WorkerCollector())
+    registry.register(perdure.WorkerCollector(lambda via: via is client.connection))
     return samples_of(generate_latest(registry).decode())
 
 
@@ -52,7 +52,7 @@ async def test_a_worker_counts_its_polls_waits_and_cache(watch):
     client = watch.site.client
     async with perdure.Worker(client, "shop", SHOP, max_cached_runs=1):
         await (await client.start(order, 3, id="order", queue="shop")).result()
-        found = own_samples()
+        found = own_samples(client)
         assert found.value("perdure_worker_schedule_to_start_seconds_count", kind="activity") == 3
         assert found.value("perdure_worker_eager_tasks_total", kind="activity") == 3
         assert found.value("perdure_worker_polls_total", kind="workflow", outcome="task") >= 3
@@ -67,7 +67,7 @@ async def test_a_worker_counts_its_polls_waits_and_cache(watch):
         assert found.value("perdure_worker_sticky_cache_size", queue="shop") == 1
         assert found.value("perdure_worker_sticky_cache_evictions_total") >= evictions + 2
         assert found.value("perdure_worker_sticky_cache_misses_total") >= misses + 2
-    assert own_samples() == []
+    assert own_samples(client) == []
 
 
 async def test_failed_and_empty_polls_are_told_apart(watch, monkeypatch):
@@ -85,7 +85,7 @@ async def test_failed_and_empty_polls_are_told_apart(watch, monkeypatch):
     async with perdure.Worker(watch.site.client, "shop", [basket]):
         for outcome in ("error", "empty"):
             labels = {"kind": "workflow", "outcome": outcome}
-            assert own_samples().value("perdure_worker_polls_total", **labels) == 1
+            assert own_samples(watch.site.client).value("perdure_worker_polls_total", **labels) == 1
 
 
 async def test_the_example_rules_name_only_series_that_exist(watch):
