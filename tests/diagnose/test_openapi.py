@@ -6,6 +6,7 @@ Set PERDURE_FUZZ_EXAMPLES to try that many requests on each operation, invalid o
 import asyncio
 import os
 
+import pytest
 import requests
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -33,6 +34,7 @@ async def test_every_route_is_described(watch):
     assert described == {(m, route.path) for route in routes for m in route.methods - {"HEAD"}}
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # Schemathesis does.
 async def test_no_request_gets_a_500(watch):
     client, address = watch.site.client, f"http://{watch.site.address}"
     schema = schemathesis.openapi.from_dict(await watch.get("/openapi.json"))

@@ -66,6 +66,9 @@ async def test_every_route_against_every_role(site):
     cookie = {"Cookie": f"perdure_form_{site.address.rpartition(':')[2]}=mine"}
     for action in routes_of(site):
         method, path = action.split()
+        names_namespace = path == "/api/namespaces/{name}"
+        if names_namespace:
+            path = "/api/namespaces/default"
         if method == "POST" and is_for_console(path):  # So that only the policy can refuse it.
             path += "?form_token=mine"
         anonymous = await site.http(None, path, method, **cookie)
@@ -79,7 +82,7 @@ async def test_every_route_against_every_role(site):
             assert status not in (401, 500), (action, role)
             assert (status == 403) == (role < policy.LEAST_ROLE[action]), (action, role)
         status = (await site.http(foreign, path, method, **cookie)).status_code
-        assert (status == 403) == (action not in policy.NODE_WIDE), action
+        assert (status == 403) == (names_namespace or action not in policy.NODE_WIDE), action
 
 
 async def test_route_needs_an_entry_its_role_and_its_namespace(open_site, monkeypatch):
