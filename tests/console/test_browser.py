@@ -25,7 +25,8 @@ fixture = pytest_asyncio.fixture(loop_scope="module")
 
 AXE = Path(__file__).parents[1] / "typescript/node_modules/axe-core/axe.min.js"
 MARKUP = "'\"></textarea></title></pre><img class=injected src=x onerror=alert(1)>`{{7*7}}`&amp;/.."
-PHONE = {"width": 360, "height": 740}
+# The narrowest of each layout, down to a phone.
+WIDTHS = (1160, 900, 360)
 expect.set_options(timeout=30_000)
 
 
@@ -176,11 +177,10 @@ async def test_every_page_keeps_markup_as_text_fits_a_phone_and_passes_axe(page)
             if not url.endswith("/nodes"):
                 assert "class=injected" in await page.locator("main").inner_html(), url
             assert await violations(page) == [], url
-            await page.set_viewport_size(PHONE)
+            for width in WIDTHS:
+                await page.set_viewport_size({"width": width, "height": 740})
+                assert await page.evaluate("document.documentElement.scrollWidth") <= width, url
             await page.emulate_media(color_scheme="dark")
-            assert await page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], (
-                url
-            )
             assert await violations(page, runOnly=["color-contrast"]) == [], url
 
         await page.goto(shop.url("workflow", id=f"waiting{MARKUP}"))
