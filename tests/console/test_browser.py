@@ -36,7 +36,9 @@ async def browser():
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         missing("Chromium is not installed")
     async with async_playwright() as playwright:
-        yield await playwright.chromium.launch(executable_path=program)
+        browser = await playwright.chromium.launch(executable_path=program)
+        yield browser
+        await browser.close()
 
 
 @fixture

@@ -79,6 +79,8 @@ async def test_host_may_cut_the_prefix_off_and_an_id_may_hold_a_slash(client, sa
 
     async def cutting(scope, receive, send):
         cut = {"path": scope["path"].removeprefix("/ops"), "root_path": "/ops" * says_so}
+        if not says_so:  # As Litestar does.
+            cut["path"] = cut["path"].rstrip("/") + "/"
         await console(scope | cut, receive, send)
 
     await client.start("order", id="a/ž 100%", queue="orders")
@@ -86,5 +88,5 @@ async def test_host_may_cut_the_prefix_off_and_an_id_may_hold_a_slash(client, sa
         async with browsing(host) as http:
             described = await http.get("/api/workflows/a%2F%C5%BE%20100%25")
             assert described.json()["workflow_id"] == "a/ž 100%"
-            entered = await http.get("/", follow_redirects=True)
+            entered = await http.get("http://shop.example/ops", follow_redirects=True)
             assert (entered.status_code, entered.url.path) == (200, "/ops/waterline/")

@@ -81,3 +81,12 @@ def test_chart_weighs_its_average_and_draws_no_wait_as_a_gap():
     mean, most = charts.delays(Series("hour", 60, None, points))[1].traces
     assert (mean.figure, most.figure) == ("20 ms", "110 ms")
     assert mean.line.count("M") == 2
+
+
+def test_huge_and_deep_payloads_are_cut_short():
+    deep = []
+    for _ in range(100_000):
+        deep = [deep]
+    assert "too deeply" in wording.pretty(deep)
+    assert wording.pretty([0] * 1_000_000).endswith("and 1,980,001 more characters")
+    assert wording.pretty({"ž": [1]}) == '{\n  "ž": [\n    1\n  ]\n}'

@@ -49,8 +49,7 @@ class Console:
                 self._serving = client, self._web_for(client)
             inner = _without_prefix(scope)
             # At `/ops`, unlike `/ops/`, a relative address would replace the prefix's last part.
-            if inner["path"] == "/" and not scope["path"].endswith("/"):
-                name = quote(scope.get("root_path", "").rpartition("/")[2])
+            if inner["path"] == "/" and (name := _as_sent(scope).rpartition("/")[2]):
                 await RedirectResponse(f"./{name}/", 303)(scope, receive, send)
             else:
                 await self._serving[1](inner, receive, send)
@@ -94,11 +93,15 @@ _NOT_A_CLIENT = (
 
 
 def _without_prefix(scope: Scope) -> Scope:
-    """Hosts differ on whether `path` and `raw_path` still begin with the prefix."""
+    """Hosts differ on whether `path` still begins with the prefix, and some add a slash to it."""
     path, prefix = scope["path"], scope.get("root_path", "").rstrip("/")
     if f"{path}/".startswith(f"{prefix}/"):
         path = path.removeprefix(prefix)
-    raw = (scope.get("raw_path") or b"").decode("latin-1")
-    tails = (raw[at:] for at, character in enumerate(raw) if character == "/")
-    tail = next((each for each in tails if unquote(each) == path), quote(path))
-    return {**scope, "root_path": "", "path": path or "/", "raw_path": tail.encode("latin-1")}
+    sent, wanted = _as_sent(scope), path.strip("/")
+    tails = (sent[at:] for at, character in enumerate(sent) if character == "/")
+    tail = next((each for each in tails if unquote(each).strip("/") == wanted), quote(path) or "/")
+    return {**scope, "root_path": "", "path": unquote(tail), "raw_path": tail.encode("latin-1")}
+
+
+def _as_sent(scope: Scope) -> str:
+    return (scope.get("raw_path") or b"").decode("latin-1") or quote(scope["path"])

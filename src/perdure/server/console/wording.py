@@ -1,7 +1,7 @@
 """Figures, spans and states as people read them. These are the templates' filters."""
 
-import json
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import msgspec
@@ -79,7 +79,7 @@ def size(length: int) -> str:
 
 def brief(value: object) -> str:
     """On one line, and no more than one can hold."""
-    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    text = value if isinstance(value, str) else _json(value)
     return (
         text
         if len(text) <= BRIEF_CHARACTERS
@@ -103,10 +103,21 @@ def tone(state: str) -> str:
 
 
 def pretty(value: object) -> str:
-    text = json.dumps(msgspec.to_builtins(value), indent=2, ensure_ascii=False)
+    """JSON. What is too long to show whole is not laid out, as that would hold the engine up."""
+    text = _json(value)
+    if len(text) <= SHOWN_CHARACTERS:
+        with suppress(RecursionError, msgspec.DecodeError):  # Both mean that it is too deep.
+            text = msgspec.json.format(text)
     if (left := len(text) - SHOWN_CHARACTERS) > 0:
         return f"{text[:SHOWN_CHARACTERS]}\n\N{HORIZONTAL ELLIPSIS} and {left:,} more characters"
     return text
+
+
+def _json(value: object) -> str:
+    try:
+        return msgspec.json.encode(value).decode()
+    except RecursionError:
+        return "(nested too deeply to show)"
 
 
 _ALL: list[Callable[..., str]] = [
