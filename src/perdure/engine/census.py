@@ -24,7 +24,7 @@ from perdure.store.queues import Share, count_waiting
 DISPATCH_PATIENCE = 5 * SECOND
 # A census of more tasks and queues than this is shared for a while, in proportion to its cost.
 ALWAYS_FRESH = 2000
-SHARED_PER_TASK: Nanos = 20_000
+SHARED_PER_TASK: Nanos = 40_000
 TASKS_PER_QUEUE = 50
 
 

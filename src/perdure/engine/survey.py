@@ -28,7 +28,7 @@ from perdure.store.inspection import FIRST_PLACE, Place
 NOTE = "survey"
 RUNS, OPEN_RUNS, FLAWED_RUNS = 256, 64, 64
 # It rests this many times as long as a step took, for as long after a look as this.
-REST_RATIO, ATTENTION_S = 50, 60.0
+REST_RATIO, ATTENTION_S = 100, 60.0
 # A look waits this long for a step that it needs, and then makes do without.
 PATIENCE_S = 5.0
 

@@ -13,9 +13,9 @@ from perdure.operator.reports import Report, moment
 from perdure.store.search import counts
 from perdure.store.search.routes import STATUS
 
-# A count of more runs than this is shared for a while: 20 s for a million.
+# A count of more runs than this is shared for a while: 40 s for a million.
 ALWAYS_FRESH = 10_000
-SHARED_PER_RUN: Nanos = 20_000
+SHARED_PER_RUN: Nanos = 40_000
 
 
 class RunTotals(Report, frozen=True):
