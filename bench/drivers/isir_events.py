@@ -33,7 +33,7 @@ class Case:
 
     @property
     def ico(self) -> str:
-        return f"{self.serial * 7919 % 10**7:08}"
+        return f"{(self.serial + 1) * 7919 % 10**7:08}"
 
 
 class Generator:
