@@ -2,7 +2,7 @@
 
 It has the clients' ledger, and reads histories and lists as any client could. It shares no rule
 with the engine, so a fault there cannot excuse itself here. Run it once the faults have ended and
-the work has had time to finish.
+the work has had time to finish. The product's own opinion is asked too, but can only add findings.
 """
 
 import json
@@ -18,10 +18,13 @@ from temporalio.api.workflowservice import v1 as rpc
 import perdure
 from drills import orders
 from drills.ledger import Entry
+from perdure.operator import projections, repair
+from perdure.operator.operations import Operator
 from perdure.testing.replay import replay_events
 
 LOST, DOUBLED, STRANDED = "lost", "doubled", "stranded"
 MALFORMED, UNREPLAYABLE, MISPROJECTED = "malformed", "unreplayable", "misprojected"
+EARLY = "early"
 
 # What begins something, the events that end it, and the field by which they name its beginning.
 ENDINGS = [
@@ -66,26 +69,49 @@ async def check(
     client: perdure.Client,
     ledger: Iterable[Entry],
     replay: Callable[[Run], Awaitable[None]] = replay_with_perdure,
+    operator: Operator | None = None,
 ) -> list[Finding]:
     """The ledger must hold every order of the client's namespace."""
     findings: list[Finding] = []
     runs: list[Run] = []
+    cut_short: set[str] = set()
     for entry in ledger:
         chain = await _chain(client, entry.id, entry.run_id or await _first_run(client, entry.id))
         runs += chain
         findings += _against_ledger(entry, chain)
+        if entry.endings:
+            cut_short |= {run.run_id for run in chain if run.status != "COMPLETED"}
     for run in runs:  # It grows by each run's children.
         for child in run.all("child_workflow_execution_started"):
             execution = child.workflow_execution
             if not (chain := await _chain(client, execution.workflow_id, execution.run_id)):
                 findings.append(Finding(LOST, execution.workflow_id, "a child has no history"))
             runs += chain
-        findings += [Finding(kind, run.workflow_id, why) for kind, why in _within(run)]
+        flaws = [*_within(run), *(() if run.run_id in cut_short else _unfinished(run))]
+        findings += [Finding(kind, run.workflow_id, why) for kind, why in flaws]
         try:
             await replay(run)
         except Exception as error:
             findings.append(Finding(UNREPLAYABLE, run.workflow_id, str(error)))
-    return findings + list(_against_list(runs, await _listed(client)))
+    findings += _against_list(runs, await _listed(client))
+    return findings + (await ask_upkeep(operator) if operator else [])
+
+
+async def ask_upkeep(operator: Operator) -> list[Finding]:
+    """Neither a rebuild nor a repair may find work. A repair looks only at runs that are open."""
+    rebuild = await projections.whole_rebuild(operator, needs_rebuild=True, dry_run=True)
+    findings = [
+        Finding(MISPROJECTED, "", f"a rebuild finds {flaw} in {runs} runs")
+        for flaw, runs in rebuild.found.items()
+    ]
+    mended = await repair.whole_pass(operator)
+    for each in mended.repairs:
+        findings.append(Finding(STRANDED, each.workflow_id, f"a repair restored {each.restored}"))
+    for each in [*mended.missing_run_failures, *mended.existing_task_failures]:
+        findings.append(Finding(STRANDED, each.workflow_id, f"a repair failed: {each.message}"))
+    if overdue := mended.repaired_existing_tasks:
+        findings.append(Finding(STRANDED, "", f"a repair met {overdue} overdue deadlines"))
+    return findings
 
 
 def kind_of(event: HistoryEvent) -> str:
@@ -104,6 +130,8 @@ def _against_ledger(entry: Entry, chain: list[Run]) -> Iterator[Finding]:
     def found(kind: str, evidence: str) -> Finding:
         return Finding(kind, entry.id, evidence)
 
+    if entry.endings not in (None, statuses := [run.status for run in chain]):
+        yield found(LOST, f"its runs are {statuses}, and should be {entry.endings}")
     if not chain:
         if entry.run_id:
             yield found(LOST, f"the start of {entry.run_id} was acknowledged")
@@ -147,27 +175,42 @@ def _within(run: Run) -> Iterator[tuple[str, str]]:
     times = [event.event_time.ToNanoseconds() for event in events if "task" in kind_of(event)]
     if times and min(times) < events[0].event_time.ToNanoseconds():
         yield MALFORMED, "a task is dated before the start"
-    if run.status == "RUNNING":
-        yield STRANDED, f"it is still open, after {kind_of(events[-1])}"
-    elif run.status not in ("COMPLETED", "CONTINUED_AS_NEW"):
-        yield STRANDED, f"it ended as {run.status}: {fields_of(events[-1])}"
-    for beginning, families, reference in ENDINGS:
-        ends = Counter(
-            getattr(fields_of(event), reference)
-            for event in events
-            if kind_of(event).startswith(families)
-            and kind_of(event).endswith(("completed", "failed", "timed_out", "canceled", "fired"))
-        )
+    for _, families, reference in ENDINGS:
+        ends = _ends(run, families, reference)
         for event_id in (event_id for event_id, count in ends.items() if count > 1):
             yield DOUBLED, f"what event {event_id} began has ended {ends[event_id]} times"
-        for event in events:
-            # The orders await all that they begin.
-            if kind_of(event) == beginning and not ends[event.event_id] and run.status != "RUNNING":
-                yield LOST, f"what event {event.event_id} began has no end"
+    for fired in (event for event in events if kind_of(event) == "timer_fired"):
+        started = events[fields_of(fired).started_event_id - 1]
+        waited = fired.event_time.ToDatetime() - started.event_time.ToDatetime()
+        if waited < (length := fields_of(started).start_to_fire_timeout.ToTimedelta()):
+            yield EARLY, f"a timer of {length} fired after {waited}"
     for completed in run.all("activity_task_completed"):
         leased = fields_of(events[completed.started_event_id - 1]).attempt
         if (answered := _value(completed.result)) != leased:
             yield DOUBLED, f"attempt {answered} of an activity answered for attempt {leased}"
+
+
+def _unfinished(run: Run) -> Iterator[tuple[str, str]]:
+    """Left to itself an order completes, and awaits all that it begins."""
+    if run.status == "RUNNING":
+        yield STRANDED, f"it is still open, after {kind_of(run.events[-1])}"
+        return
+    if run.status not in ("COMPLETED", "CONTINUED_AS_NEW"):
+        yield STRANDED, f"it ended as {run.status}: {fields_of(run.events[-1])}"
+    for beginning, families, reference in ENDINGS:
+        ends = _ends(run, families, reference)
+        for event in run.events:
+            if kind_of(event) == beginning and not ends[event.event_id]:
+                yield LOST, f"what event {event.event_id} began has no end"
+
+
+def _ends(run: Run, families: tuple[str, ...], reference: str) -> Counter[int]:
+    return Counter(
+        getattr(fields_of(event), reference)
+        for event in run.events
+        if kind_of(event).startswith(families)
+        and kind_of(event).endswith(("completed", "failed", "timed_out", "canceled", "fired"))
+    )
 
 
 def _against_list(runs: list[Run], listed: list) -> Iterator[Finding]:

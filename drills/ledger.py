@@ -10,6 +10,8 @@ class Entry:
     id: str
     starts: int = 0
     sent: list[str] = field(default_factory=list)
+    # The status that each of its runs must end with, where a drill decides that.
+    endings: list[str] | None = None
 
     # Only what was acknowledged is below.
     run_id: str | None = None

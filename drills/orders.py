@@ -10,13 +10,17 @@ import perdure
 from drills.ledger import Entry
 
 RETRY = perdure.Retry(attempts=None, delay=timedelta(milliseconds=100), backoff=1.5)
+TIMEOUT = timedelta(seconds=20)
+# The step "by hand" is an activity on a queue with the order's ID, whose worker a drill plays.
+HAND_RETRY = replace(RETRY, attempts=3)
+HAND_TIMEOUT, HAND_HEARTBEAT = timedelta(seconds=10), timedelta(seconds=5)
 # After one of these, the caller cannot know whether its call took effect.
 UNANSWERED = (perdure.Unavailable, perdure.DeadlineExceeded, perdure.ResourceExhausted)
 
 
 @dataclass
 class Order:
-    # Each is "activity", "flaky", "fan", "timer", "child" or "continue".
+    # Each is "activity", "flaky", "fan", "timer", "child", "continue" or "by hand".
     steps: list[str]
     # How long an activity works, and a timer waits.
     seconds: float
@@ -28,10 +32,13 @@ class Order:
 STEPS = ["activity", "flaky", "fan", "timer", "child", "continue"]
 
 
-@perdure.activity(retry=RETRY, timeout=timedelta(seconds=20))
+@perdure.activity(retry=RETRY, timeout=TIMEOUT)
 async def work(seconds: float, flaky: bool) -> int:
     """Its result is its attempt, so that history shows whose answer was taken."""
-    attempt = perdure.activity_info().attempt
+    return await toil(perdure.activity_info().attempt, seconds, flaky)
+
+
+async def toil(attempt: int, seconds: float, flaky: bool) -> int:
     await asyncio.sleep(seconds)
     if flaky and attempt == 1:
         raise perdure.ApplicationError("the first attempt always fails")
@@ -68,6 +75,13 @@ async def order(state: Order) -> list[str]:
             await asyncio.sleep(state.seconds)
         elif step == "child":
             await parcel(state.seconds)
+        elif step == "by hand":
+            await work.options(
+                queue=perdure.workflow_info().id,
+                retry=HAND_RETRY,
+                timeout=HAND_TIMEOUT,
+                heartbeat_timeout=HAND_HEARTBEAT,
+            )(0, False)
         else:
             await work(state.seconds, step == "flaky")
     await perdure.wait_until(lambda: state.closed)
@@ -78,10 +92,15 @@ DEFINITIONS = [order, parcel, work]
 
 
 async def place(
-    client: perdure.Client, queue: str, entry: Entry, random: Random, seconds: float
+    client: perdure.Client,
+    queue: str,
+    entry: Entry,
+    random: Random,
+    seconds: float,
+    state: Order | None = None,
 ) -> None:
     """See one order through, and write down in `entry` all that the engine acknowledges."""
-    state = Order(random.choices(STEPS, k=random.randint(1, 4)), seconds)
+    state = state or Order(random.choices(STEPS, k=random.randint(1, 4)), seconds)
     run = None
     while run is None:
         with suppress(*UNANSWERED):
@@ -105,6 +124,10 @@ async def place(
                 case _:
                     known = [*entry.signals, *entry.updates]
                     entry.answers.append((known, await run.query("heard")))
+    await collect(run, entry)
+
+
+async def collect(run: perdure.Handle, entry: Entry) -> None:
     while True:
         with suppress(*UNANSWERED):
             with suppress(perdure.NotFound):  # An earlier try has closed it.

@@ -11,6 +11,7 @@ from drills.checker import Finding
 from drills.ledger import Entry
 from drills.simulation.fleet import QUEUE, Fleet
 from drills.simulation.world import Odds, World
+from perdure.operator.operations import LocalOperator
 
 ORDERS = 3
 STORM_S = 20
@@ -76,7 +77,8 @@ async def _story(world: World) -> tuple[list[Entry], list[Finding]]:
             findings.append(Finding(checker.STRANDED, entry.id, "its customer is still waiting"))
         elif error := customer.exception():
             findings.append(Finding(checker.LOST, entry.id, f"its customer got {error!r}"))
-    findings += await checker.check(client, ledger)
+    operator = LocalOperator(fleet.nodes[0].engine, "default", in_process=True)
+    findings += await checker.check(client, ledger, operator=operator)
     await fleet.close()
     return ledger, findings
 

@@ -10,7 +10,7 @@ import perdure
 from drills import checker, orders
 from drills.simulation.story import simulate
 from perdure.api.errors import NotFound
-from perdure.core import activities, deadlines
+from perdure.core import activities, deadlines, timers
 from perdure.core.records import Activity, Timer
 from perdure.core.workflow import Workflow
 from perdure.engine.writer import Writer
@@ -65,6 +65,15 @@ def dropped_timers(patch):
     patch.setattr(deadlines, "expire", expire)
 
 
+def hasty_timers(patch):
+    def expire(workflow, item_ids, expire=deadlines.expire):
+        for timer in list(workflow.all(Timer).values()):
+            timers.fire(workflow, timer)
+        return expire(workflow, item_ids)
+
+    patch.setattr(deadlines, "expire", expire)
+
+
 def unwritten_summaries(patch):
     patch.setattr(summaries, "prepare", lambda *_: [])
 
@@ -89,6 +98,7 @@ async def idle(state: orders.Order) -> None:
         (missing_fence, checker.DOUBLED),
         (forgotten_receipts, checker.DOUBLED),
         (dropped_timers, checker.STRANDED),
+        (hasty_timers, checker.EARLY),
         (unwritten_summaries, checker.MISPROJECTED),
         (other_code, checker.UNREPLAYABLE),
     ],
@@ -96,3 +106,12 @@ async def idle(state: orders.Order) -> None:
 def test_a_planted_fault_is_found(monkeypatch, plant, kind):
     plant(monkeypatch)
     assert any(kind in {each.kind for each in simulate(seed).findings} for seed in range(400))
+
+
+@pytest.mark.parametrize(
+    ("plant", "words"),
+    [(dropped_timers, "a repair restored"), (unwritten_summaries, "a rebuild finds")],
+)
+def test_the_products_own_upkeep_is_heard(monkeypatch, plant, words):
+    plant(monkeypatch)
+    assert any(words in each.evidence for seed in range(400) for each in simulate(seed).findings)

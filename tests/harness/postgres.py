@@ -29,11 +29,13 @@ START_SECONDS = 60
 class Postgres:
     """A cluster on a free loopback port. Leaving the `with` block removes it."""
 
-    def __init__(self):
+    host = "127.0.0.1"
+
+    def __init__(self, within=None):
         self._programs = _find_programs()
         self._account = _unprivileged_account()
         # Not under pytest's directory, which only its owner may enter.
-        self._home = Path(tempfile.mkdtemp(prefix="perdure-postgres-"))
+        self._home = Path(tempfile.mkdtemp(prefix="perdure-postgres-", dir=within))
         self._process = None
         self.port = None
 
@@ -54,8 +56,16 @@ class Postgres:
     def pid(self):
         return self._process.pid
 
+    @property
+    def is_running(self):
+        return self._process.poll() is None
+
+    @property
+    def log(self):
+        return (self._home / "log").read_text()
+
     def url(self, database="postgres"):
-        return f"postgresql://perdure@127.0.0.1:{self.port}/{database}"
+        return f"postgresql://perdure@{self.host}:{self.port}/{database}"
 
     def create_database(self):
         """Return the URL of a new, empty database."""
@@ -79,24 +89,17 @@ class Postgres:
     def start(self):
         """Start, on the same port as before if there was one, and wait for connections."""
         self.port = self.port or free_port()
-        log = self._home / "log"
-        options = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        with log.open("ab") as output:
-            self._process = subprocess.Popen(
-                [self._programs / "postgres", *options],
-                cwd=self._home,
-                stdout=output,
-                stderr=output,
-                **self._account,
-            )
+        command = [self._programs / "postgres", "-D", "data", "-p", str(self.port), "-k", ""]
+        with (self._home / "log").open("ab") as output:
+            self._process = self._launch(command, cwd=self._home, stdout=output, stderr=output)
         deadline = time.monotonic() + START_SECONDS
         while True:
             try:
                 self.execute("SELECT 1")
                 return
             except (OSError, asyncpg.CannotConnectNowError):
-                if self._process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}") from None
+                if not self.is_running or time.monotonic() > deadline:
+                    raise RuntimeError(f"PostgreSQL did not start:\n{self.log}") from None
                 time.sleep(0.02)
 
     def crash(self):
@@ -104,6 +107,9 @@ class Postgres:
         if self._process:
             self._process.send_signal(signal.SIGQUIT)
             self._process.wait()
+
+    def _launch(self, command, **options):
+        return subprocess.Popen([*command, "-h", self.host], **options, **self._account)
 
     def _initialise(self):
         if self._account:

@@ -117,7 +117,7 @@ class Balancer(Program):
 
     def __init__(self, addresses):
         super().__init__()
-        self._servers = " ".join(f"server {address};" for address in addresses)
+        self._servers = " ".join(f"server {address} fail_timeout=2s;" for address in addresses)
 
     def _arguments(self):
         settings = self._home / "nginx.conf"

@@ -60,7 +60,7 @@ class RemoteService:
         try:
             return await method(request, timeout=timeout)
         except RPCError as error:
-            raise _translate(error) from None
+            raise translate(error) from None
 
     async def close(self) -> None:
         self._client = None  # The connection closes with its last reference.
@@ -75,7 +75,7 @@ def _route(request: str) -> tuple[str, str]:
     return "operator_service" if operator else "workflow_service", name
 
 
-def _translate(error: RPCError) -> errors.ServiceError:
+def translate(error: RPCError) -> errors.ServiceError:
     if error.status == RPCStatusCode.CANCELLED and "Timeout expired" in error.message:
         return errors.DeadlineExceeded(error.message)
     detail = None
