@@ -24,8 +24,16 @@ http {{
     server {{
         listen {address} http2;
         location / {{ grpc_pass grpc://nodes; grpc_read_timeout 120s; grpc_buffer_size 16k; }}
+        {errors}
     }}
 }}
+"""
+AS_UNAVAILABLE = """
+error_page 502 504 = @unavailable;
+location @unavailable {
+    types { } default_type application/grpc;
+    add_header grpc-status 14; return 200 "";
+}
 """
 PGBOUNCER = """
 [databases]
@@ -115,13 +123,15 @@ class Balancer(Program):
 
     name = "nginx"
 
-    def __init__(self, addresses):
+    def __init__(self, addresses, errors=AS_UNAVAILABLE):
         super().__init__()
+        self._errors = errors
         self._servers = " ".join(f"server {address} fail_timeout=2s;" for address in addresses)
 
     def _arguments(self):
         settings = self._home / "nginx.conf"
-        settings.write_text(NGINX.format(servers=self._servers, address=self.address))
+        parts = {"servers": self._servers, "address": self.address, "errors": self._errors}
+        settings.write_text(NGINX.format(**parts))
         return ["-p", str(self._home), "-c", str(settings), "-e", "stderr"]
 
 

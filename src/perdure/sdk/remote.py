@@ -25,6 +25,8 @@ _ERRORS: dict[int, type[errors.ServiceError]] = {
     RPCStatusCode.CANCELLED: errors.Unavailable,
     RPCStatusCode.ABORTED: errors.Unavailable,
 }
+# It takes a balancer's own error page for a broken message, and names the status only in words.
+_BALANCERS_PAGE = re.compile(r"^protocol error: .* response with status: (429|50[234])\b")
 
 
 class RemoteService:
@@ -78,6 +80,8 @@ def _route(request: str) -> tuple[str, str]:
 def translate(error: RPCError) -> errors.ServiceError:
     if error.status == RPCStatusCode.CANCELLED and "Timeout expired" in error.message:
         return errors.DeadlineExceeded(error.message)
+    if error.status == RPCStatusCode.INTERNAL and (page := _BALANCERS_PAGE.match(error.message)):
+        return errors.Unavailable(f"a balancer or proxy answered HTTP {page[1]}")
     detail = None
     for packed in error.grpc_status.details:
         kind: Any = getattr(error_details, packed.TypeName().rpartition(".")[2], None)
