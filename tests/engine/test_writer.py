@@ -148,6 +148,36 @@ async def test_cached_state_never_answers_for_another_process(open_wire):
     assert await here.run("order").status() == "TERMINATED"
 
 
+async def test_a_load_answers_only_for_calls_that_came_before_it(open_wire, monkeypatch):
+    a, b = await open_wire(), await open_wire()
+    run = await a.start()
+    read, reads, loaded, go_on = b.node.database.read, [], asyncio.Event(), asyncio.Event()
+
+    async def read_slowly(plan):
+        reads.append(plan.__name__)
+        found = await read(plan)
+        if plan.__name__ == "load":
+            loaded.set()
+            await go_on.wait()
+        return found
+
+    monkeypatch.setattr(b.node.database, "read", read_slowly)
+    namespace = await b.node.namespaces.named("default")
+
+    def length():
+        return b.node.writer.run(namespace, run.id, lambda workflow: workflow.run.next_event_id)
+
+    before = length()
+    before.add_done_callback(lambda _: reads.append("answered"))
+    await loaded.wait()
+    await run.signal()
+    after = length()
+    go_on.set()
+
+    assert await after == await before + 1
+    assert "commit" not in reads[: reads.index("answered")]
+
+
 async def test_processes_that_fight_over_one_workflow_all_get_through_in_order(open_wire):
     wires = [await open_wire() for _ in range(3)]
     run = await wires[0].start()

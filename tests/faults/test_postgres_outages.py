@@ -1,6 +1,7 @@
 """PostgreSQL fails and comes back. The server says so meanwhile, and needs no restart."""
 
 import asyncio
+import re
 from contextlib import asynccontextmanager
 from datetime import timedelta
 
@@ -17,6 +18,9 @@ from tests.workflows.wire import Wire, new_id, refused
 
 OUTAGE_SECONDS = scaled(2)
 UNAVAILABLE = {RPCStatusCode.UNAVAILABLE}
+# A commit of workflows is one prepared statement, with no COMMIT after it.
+PREPARES_COMMIT = re.compile(rb"(perdure_\d+)\0WITH entrants")
+BINDS = re.compile(rb"B....\0(perdure_\d+)\0", re.DOTALL)
 
 
 class Link(Proxy):
@@ -26,10 +30,13 @@ class Link(Proxy):
         super().__init__(target_port)
         self.commits_to_spoil = 0
         self.commit_delay_s = 0
+        self._whole_commits = set()
 
     async def intercept(self, data, client):
-        """Hang up on the COMMIT of a write, which then reaches PostgreSQL all the same."""
-        if b"COMMIT\0" in data and self.commits_to_spoil:
+        """Hang up on what commits a write, which then reaches PostgreSQL all the same."""
+        self._whole_commits |= {(client, name) for name in PREPARES_COMMIT.findall(data)}
+        runs_one = any((client, name) in self._whole_commits for name in BINDS.findall(data))
+        if (runs_one or b"COMMIT\0" in data) and self.commits_to_spoil:
             self.commits_to_spoil -= 1
             client.transport.abort()
             await asyncio.sleep(self.commit_delay_s)

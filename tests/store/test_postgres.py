@@ -38,6 +38,12 @@ async def stored(postgres):
     await database.close()
 
 
+async def until_blocked(saving, by):
+    waiters = "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    while not (saving.done() or await by.fetch(waiters)):
+        await asyncio.sleep(0.01)
+
+
 def rows_read_by_key(name):
     def count():
         [(rows,)] = yield from fetch(
@@ -51,7 +57,7 @@ def rows_read_by_key(name):
     yield from store.load_runs([(key, name)])
     yield from store.load_receipts([(key, name)])
     yield from store.versions([key], lock=True)
-    yield from store.save([write(name, store.ABSENT, run_id=name)], 2)
+    yield from store.save([write(name, store.ABSENT, run_id=name)], 2, {(1, "1"): 1})
     yield from store.save([write(name, 2, run_id="", removed=[(*key, 1)])], 3)
     return (yield from count()) - before
 
@@ -80,19 +86,18 @@ async def test_rows_are_locked_in_the_order_of_their_keys(stored):
         saving = asyncio.create_task(
             database.write(store.save([write(name, 1, run_id=name) for name in names], 2))
         )
-        waiters = "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
-        while not (saving.done() or await other.fetch(waiters)):
-            await asyncio.sleep(0.01)
+        await until_blocked(saving, other)
         free = await other.fetch("SELECT workflow_id FROM workflows FOR UPDATE SKIP LOCKED")
 
     assert sorted(name for (name,) in free) == ["a", "b", "é"]
     assert len(await saving) == len(names)
 
 
-async def test_a_commit_is_two_statements_however_many_tables_it_writes(stored, monkeypatch):
+async def test_a_commit_is_one_statement_however_many_tables_it_writes(stored, monkeypatch):
     database, other = stored
     await database.write(store.save([write("old", store.ABSENT, run_id="old")], 1))
     prepare, sent = sessions.Session.prepare, []
+    monkeypatch.setattr(asyncpg.Connection, "execute", lambda self, sql: sent.append(sql))
     monkeypatch.setattr(
         sessions.Session, "prepare", lambda self, sql: sent.append(sql) or prepare(self, sql)
     )
@@ -101,10 +106,36 @@ async def test_a_commit_is_two_statements_however_many_tables_it_writes(stored, 
         write("new", store.ABSENT, run_id="new", events=[("new", 3, b"events")]),
     ]
 
-    assert len(await database.write(store.save(writes, 2))) == 2
-    assert len(sent) == 2
+    assert len(await database.write(store.save(writes, 2, is_last=True))) == 2
+    assert len(sent) == 1
     rows = await other.fetch("SELECT data FROM runs UNION ALL SELECT data FROM events")
     assert [data for (data,) in rows] == [b"run", b"events"]
+
+
+async def test_a_write_that_waited_for_a_lock_and_then_lost_leaves_no_row(stored):
+    database, other = stored
+    await other.execute("INSERT INTO workflows VALUES (1, 'a', 1, ''), (1, 'b', 1, '')")
+    versions = {"a": 1, "b": 1, "c": store.ABSENT, "d": store.ABSENT}
+    writes = [write(n, read, run_id=n, events=[(n, 1, b"")]) for n, read in versions.items()]
+
+    async with other.transaction():
+        await other.execute("UPDATE workflows SET version = 5 WHERE workflow_id = 'a'")
+        await other.execute("INSERT INTO workflows VALUES (1, 'c', 5, '')")
+        saving = asyncio.create_task(database.write(store.save(writes, 2, is_last=True)))
+        await until_blocked(saving, other)
+
+    assert await saving == {(1, "b"), (1, "d")}
+    assert sorted(name for (name,) in await other.fetch("SELECT run_id FROM events")) == ["b", "d"]
+
+
+async def test_a_commit_of_one_statement_is_whole_or_nothing(stored):
+    database, other = stored
+    twice = write("a", store.ABSENT, run_id="a", events=[("a", 1, b"")] * 2)
+
+    with pytest.raises(asyncpg.UniqueViolationError):
+        await database.write(store.save([twice], 2, is_last=True))
+
+    assert not await other.fetch("SELECT FROM workflows")
 
 
 async def test_a_direct_connection_plans_a_statement_once(stored):

@@ -54,9 +54,21 @@ async def test_loser_of_a_version_writes_no_row_and_spares_its_batch(opened):
         write_of(begun("d", "d2")),
     ]
     won = await opened.write(workflows.save(batch, 12))
-    assert [write.key for write in won] == [(1, "b"), (1, "d")]
+    assert won == {(1, "b"), (1, "d")}
     for name, stored in zip("abcd", [False, True, False, True], strict=True):
         assert bool(await opened.read(workflows.read_events(f"{name}2", 1, 1))) == stored
+
+
+@pytest.mark.parametrize("with_write", [False, True])
+async def test_versions_are_confirmed_with_or_without_a_write(opened, with_write):
+    await opened.write(workflows.save([write_of(begun(n, f"{n}1")) for n in "abc"], 11))
+    writes = [write_of(begun("new", "run"))] if with_write else []
+    versions = [11, 10, workflows.ABSENT, 11, workflows.ABSENT]
+    read = {(1, name): version for name, version in zip("abcde", versions, strict=True)}
+
+    current = await opened.write(workflows.save(writes, 12, read, is_last=True))
+
+    assert current == {(1, "a"), (1, "e"), *(write.key for write in writes)}
 
 
 async def test_item_that_came_and_went_between_writes_needs_no_write():

@@ -8,12 +8,13 @@ from typing import Any
 
 from perdure.core.limits import MIB
 from perdure.core.records import Namespace
-from perdure.core.workflow import NotLoaded, Workflow
+from perdure.core.workflow import Changes, NotLoaded, Workflow
 from perdure.store.duties import Fence
 from perdure.store.workflows import ABSENT, Key, Sizes
 
 IDLE_WORKFLOWS = 1024
 IDLE_BYTES = 64 * MIB
+_NO_CHANGES = Changes()
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +32,8 @@ class Operation:
     for_close: bool = False
     # What it changes commits only while this holds.
     fence: Fence | None = None
+    # How many loads the writer had begun when it came.
+    came_after: int = 0
     result: Any = None
     error: Exception | None = None
 
@@ -67,17 +70,32 @@ class Slot:
     losses: int = 0
     # How many alarms the writer had heard when this version was last confirmed.
     confirmed_in: int = -1
-    # Another process has written since, but nothing that the parked operations wait for.
-    is_stale: bool = False
+    # The number of the load that read the workflow, until more is read or it goes to commit.
+    read_in: int = 0
+    # Another process has written this version since, but nothing that parked operations wait for.
+    newer_version: int | None = None
     idle_bytes: int = 0
     # That of any decided operation.
     fence: Fence | None = None
+
+    @property
+    def latest_version(self) -> int:
+        return self.newer_version or self.version
+
+    def is_fresh_for(self, operation: Operation) -> bool:
+        """The workflow is just as a load found it, which began after the operation came.
+
+        That load saw every write acknowledged before then, so the version needs no confirming.
+        """
+        if operation.came_after >= self.read_in or self.workflow is None:
+            return False
+        return not self.decided and self.workflow.changes == _NO_CHANGES
 
     def forget_state(self) -> None:
         """Drop the workflow. What was decided on it and is not committing is decided again."""
         self.workflow, self.needs, self.fence = None, None, None
         self.losses += 1
-        self.confirmed_in, self.is_stale = -1, False
+        self.confirmed_in, self.read_in, self.newer_version = -1, 0, None
         self.undecided.extendleft(reversed([*self.decided, *self.parked]))
         self.decided, self.parked = [], {}
 

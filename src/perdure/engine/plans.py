@@ -10,7 +10,7 @@ from perdure.store import attributes, meters
 from perdure.store import workflows as store
 from perdure.store.database import Plan
 from perdure.store.duties import Fence
-from perdure.store.workflows import ABSENT, Key, Write
+from perdure.store.workflows import Key, Write
 
 
 class Sealed(NamedTuple):
@@ -39,11 +39,11 @@ def commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
         s: g for each in batch for entry in each.changes.entries for s, g in entry.gates.items()
     }
     if not gates:
-        return (yield from _commit(batch, version))
+        return (yield from _commit(batch, version, is_last=True))
     before = yield from meters.with_leases((yield from meters.lock(gates)), gates)
     trial, after = dict(before), dict(before)
     batch = [sealed for sealed in batch if admit(sealed.changes.entries, trial)]
-    current = yield from _commit(batch, version)
+    current = yield from _commit(batch, version, is_last=False)
     for sealed in batch:
         if sealed.slot.key in current:
             for entry in sealed.changes.entries:
@@ -52,11 +52,10 @@ def commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
     return current
 
 
-def _commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
+def _commit(batch: list[Sealed], version: int, *, is_last: bool) -> Plan[set[Key]]:
     for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
         if not (yield from fence.holds()):
             batch = [sealed for sealed in batch if sealed.fence is not fence]
-    read = {sealed.slot.key: sealed.slot.version for sealed in batch if not sealed.write}
-    saved = yield from store.save([sealed.write for sealed in batch if sealed.write], version)
-    found = yield from store.versions(read)
-    return {write.key for write in saved} | {k for k in read if found.get(k, ABSENT) == read[k]}
+    writes = [sealed.write for sealed in batch if sealed.write]
+    read = {sealed.slot.key: sealed.slot.latest_version for sealed in batch if not sealed.write}
+    return (yield from store.save(writes, version, read, is_last=is_last))

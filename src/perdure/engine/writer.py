@@ -3,7 +3,7 @@
 A rule runs as soon as its workflow is in memory, on top of whatever is still uncommitted. One
 loop commits everything decided so far as a single transaction, while the next batch gathers. An
 operation is answered when the batch that holds it is durable. One that changed nothing waits
-too, for the database to confirm the version that it read.
+too, for the database to confirm the version that it read, unless that was loaded after it came.
 
 If another process wrote first, the workflow is dropped and its operations are decided again.
 """
@@ -11,7 +11,7 @@ If another process wrote first, the workflow is dropped and its operations are d
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -86,8 +86,12 @@ class Writer:
         self._waits_ended = False
         # Counts the times that another process may have written.
         self._alarms = 0
+        self._loads = 0
         # Others take turns at the workflows, so most loads are of one that is in mid-step.
         self._is_shared = False
+        # Loads then alternate with commits. What they are for must wait for the next commit anyway,
+        # and this way one load serves all that came during the last, and one commit all of that.
+        self._turn = asyncio.Lock()
 
     def start(self, background: Background) -> None:
         background.repeat(self._load_once)
@@ -156,7 +160,8 @@ class Writer:
         if len(slot.undecided) + operation.patient * len(slot.parked) >= QUEUED_PER_WORKFLOW:
             operation.answer(ResourceExhausted("too many calls are waiting for this workflow"))
             return slot
-        if slot.is_stale:
+        operation.came_after = self._loads
+        if slot.newer_version:
             slot.forget_state()
         if likely_new and slot.workflow is None and not slot.undecided and slot.committing is None:
             self._install(slot, operation.namespace, store.Loaded())
@@ -179,13 +184,13 @@ class Writer:
             self._cache.drop_idle(key, version)
         elif slot.workflow is None:  # A load under way may have begun too early.
             slot.confirmed_in = -1
-        elif slot.version == version:
+        elif slot.latest_version == version:
             return
         elif slot.decided or slot.committing is not None or slot.undecided:
             slot.confirmed_in = -1
             self._want_commit(slot)
         elif _waits_only_for_close(slot, open_run_id):
-            slot.is_stale = True
+            slot.newer_version = version
         else:
             slot.forget_state()
             self._decide(slot)
@@ -265,12 +270,16 @@ class Writer:
                 self._listener.lost_track()
                 return
             if isinstance(error, NotLoaded):
-                slot.needs = error.with_traceback(None)
+                slot.needs, slot.read_in = error.with_traceback(None), 0
                 slot.undecided.appendleft(operation)
                 return
             operation.error = error
         if operation.result is WAIT and operation.patient:
             slot.parked[operation] = None
+            return
+        if slot.is_fresh_for(operation):
+            slot.conflicts = 0
+            operation.answer()
             return
         slot.decided.append(operation)
         if operation.fence and not operation.error:
@@ -292,8 +301,8 @@ class Writer:
 
     async def _load_once(self) -> None:
         await self._loads_due.wait()
-        slots = _take(self._to_load, self._loads_due)
-        await self._load(slots, self._database.read)
+        async with self._turn if self._is_shared else nullcontext():
+            await self._load(_take(self._to_load, self._loads_due), self._database.read)
 
     async def _load(self, slots: list[Slot], run: Runner) -> None:
         # What each slot lacks now. If that has changed by the time the rows come, they are stale.
@@ -305,6 +314,7 @@ class Writer:
         for slot, workflow, _, _ in asked:
             if workflow is None:  # What is about to be read needs no confirming for a wait.
                 slot.confirmed_in = self._alarms
+        number = self._loads = self._loads + 1
         try:
             plan = plans.load([(slot.key, needs) for slot, _, needs, _ in asked], self._is_shared)
             workflows, runs, receipts, types = await run(plan)
@@ -330,6 +340,7 @@ class Writer:
                 slot.needs = None
             elif slot.undecided:
                 self._install(slot, slot.undecided[0].namespace, workflows[slot.key])
+                slot.read_in = number
             self._decide(slot)
 
     def _install(self, slot: Slot, namespace: Namespace, loaded: store.Loaded) -> None:
@@ -354,14 +365,15 @@ class Writer:
 
     async def _commit_once(self) -> None:
         await self._commits_due.wait()
-        if self._to_lock:
-            slot = next(iter(self._to_lock))
-            del self._to_lock[slot]
-            await self._commit_under_lock(slot)
-        slots = _take(self._to_commit, self._commits_due)
-        if self._to_lock:
-            self._commits_due.set()
-        await self._commit(self._seal(slots))
+        async with self._turn:
+            if self._to_lock:
+                slot = next(iter(self._to_lock))
+                del self._to_lock[slot]
+                await self._commit_under_lock(slot)
+            slots = _take(self._to_commit, self._commits_due)
+            if self._to_lock:
+                self._commits_due.set()
+            await self._commit(self._seal(slots))
 
     def _seal(self, slots: list[Slot]) -> list[Sealed]:
         batch = []
@@ -371,7 +383,7 @@ class Writer:
             if workflow is None or not (slot.decided or slot.parked):
                 continue
             slot.committing, slot.decided = slot.decided, []
-            slot.confirmed_in = self._alarms
+            slot.confirmed_in, slot.read_in = self._alarms, 0
             changes = workflow.take_changes()
             try:
                 write = store.prepare(workflow, changes, slot.version, slot.sizes)

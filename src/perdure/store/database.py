@@ -28,11 +28,37 @@ class Statement(NamedTuple):
     counts: bool = False
 
 
-class Together(NamedTuple):
-    plans: tuple["Plan[Any]", ...]
+class Prize(NamedTuple):
+    """A write whose `given` is the winners' shares. There is a share for each entrant of a race."""
+
+    sql: str
+    columns: str
+    shares: Sequence[Sequence[Row]]
 
 
-Plan: TypeAlias = Generator[Statement | Together, Any, T]
+class Race(NamedTuple):
+    """Writes that are made only for the entrants who win, in as few round trips as may be.
+
+    Its result is the set of keys that the bids and the check returned. No part of it may touch
+    another's rows, or depend on seeing them.
+    """
+
+    key_columns: str
+    entrants: Sequence[Row]
+    # Each ends in RETURNING the key, and writes a row for each given one that wins. They lock rows
+    # in this order.
+    bids: Sequence[Statement]
+    # Selects the winners once the bids are made, for a database on which RETURNING is slow.
+    recount: Statement
+    prizes: Sequence[Prize]
+    # Selects more keys, to save a round trip of its own.
+    check: Statement
+    # The transaction has nothing after it. So if it is also the first step, it needs no BEGIN.
+    is_last: bool
+
+
+Step: TypeAlias = Statement | Race
+Plan: TypeAlias = Generator[Step, Any, T]
 
 
 def fetch(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()) -> Plan[list[Row]]:
@@ -47,15 +73,6 @@ def change(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()
         return 0
     count: int = yield Statement(sql, args, columns, given, counts=True)
     return count
-
-
-def together(*plans: Plan[Any]) -> Plan[list[Any]]:
-    """Run plans that only write, and that touch different rows, in as few round trips as may be.
-
-    No plan may depend on seeing another's rows. Their first statements lock rows in this order.
-    """
-    results: list[Any] = yield Together(plans)
-    return results
 
 
 class Runner(Protocol):

@@ -1,23 +1,22 @@
 """PostgreSQL: everything lives in the schema `perdure`.
 
 Most of a small transaction's cost is its round trips. So on a direct connection the settings are
-made once and a read needs no transaction, and writes that a plan hands over together go as one
-statement. Behind a pooler, every transaction brings its own settings.
+made once, and neither a read nor a write of one statement needs BEGIN and COMMIT. Behind a pooler,
+every transaction brings its own settings.
 """
 
 import asyncio
-import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from functools import lru_cache, partial
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 import asyncpg
 
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
-from perdure.store import schema
-from perdure.store.database import Plan, Runner, Statement, T, Together, change, fetch
+from perdure.store import rewriting, schema
+from perdure.store.database import Plan, Race, Runner, Step, T, change, fetch
 from perdure.store.sessions import FAULTS, Hosts, Pool, Session, describe
 
 DIALECT = {
@@ -61,8 +60,6 @@ BY_KEY = SETTINGS | {
 # A durable commit is not left to the server's own setting.
 WRITING = BY_KEY | {"synchronous_commit": "on"}
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
-DELETE_GIVEN = re.compile(r"DELETE FROM (\w+) WHERE \(?([\w, ]+)\)? IN \(SELECT (.+?) FROM given\)")
-JOIN_ON_FIRST_COLUMN = re.compile(r"(\w+)\.(namespace_id|run_id) = (\w+\.\w+)")
 # SQLSTATE classes that blame the statement or its data. Any other error is an outage.
 OUR_FAULT = ("0A", "21", "22", "23", "42", "54")
 # Unless someone has dropped, altered or locked us out of a table.
@@ -103,19 +100,26 @@ class Postgres:
         return self
 
     async def read(self, plan: Plan[T]) -> T:
-        async with self._use(self._reads, PATIENCE_S) as run:
-            return await run(plan)
+        async with self._use(self._reads, PATIENCE_S) as session:
+            return await _run(session, plan)
 
     async def search(self, plan: Plan[T]) -> T:
-        async with self._use(self._searches, SEARCH_PATIENCE_S) as run:
-            return await run(plan)
+        async with self._use(self._searches, SEARCH_PATIENCE_S) as session:
+            return await _run(session, plan)
 
     async def write(self, plan: Plan[T]) -> T:
-        async with self.transaction() as run:
-            return await run(plan)
+        try:
+            first = next(plan)
+        except StopIteration as finished:
+            return finished.value  # type: ignore[no-any-return]
+        is_whole = isinstance(first, Race) and first.is_last
+        async with self._use(self._writes, PATIENCE_S, begin=not is_whole) as session:
+            return await _run(session, plan, await _execute(session, first), is_over=is_whole)
 
-    def transaction(self) -> AbstractAsyncContextManager[Runner]:
-        return self._use(self._writes, PATIENCE_S, writes=True)
+    @asynccontextmanager
+    async def transaction(self) -> AsyncIterator[Runner]:
+        async with self._use(self._writes, PATIENCE_S, begin=True) as session:
+            yield partial(_run, session)
 
     async def others_wrote(self) -> None:
         await asyncio.sleep(LOOK_S)
@@ -162,7 +166,8 @@ class Postgres:
     @asynccontextmanager
     async def altering(self) -> AsyncIterator[Runner]:
         """A transaction with no time limit, of which there is one at a time among all processes."""
-        async with self._use(self._searches, None, writes=True) as run:
+        async with self._use(self._searches, None, begin=True) as session:
+            run: Runner = partial(_run, session)
             await run(change("SET LOCAL statement_timeout = 0"))
             await run(change("SET LOCAL synchronous_commit = on"))
             await run(fetch("SELECT pg_advisory_xact_lock($1)", MIGRATION_LOCK))
@@ -178,21 +183,21 @@ class Postgres:
 
     @asynccontextmanager
     async def _use(
-        self, pool: Pool, patience_s: float | None, *, writes: bool = False
-    ) -> AsyncIterator[Runner]:
-        """Lend a session, inside a transaction if it is to write or is behind a pooler."""
+        self, pool: Pool, patience_s: float | None, *, begin: bool = False
+    ) -> AsyncIterator[Session]:
+        """Lend a session, inside a transaction if that is asked for or it is behind a pooler."""
         try:
             async with asyncio.timeout(patience_s):
                 session = await pool.take()
                 connection = session.connection
-                opening = BEGIN if writes else ""
+                opening = BEGIN if begin else ""
                 if not session.is_direct:
                     opening = BEGIN + pool.set_locally
                 try:
                     if opening:
                         await connection.execute(opening)
                     try:
-                        yield partial(_run, session)
+                        yield session
                     except Exception as error:
                         if opening and not isinstance(error, FAULTS):
                             await connection.execute("ROLLBACK")
@@ -217,96 +222,24 @@ class Postgres:
             pool.drop_idle()
 
 
-async def _run(session: Session, plan: Plan[T]) -> T:
-    result: Any = None
+async def _run(session: Session, plan: Plan[T], result: Any = None, *, is_over: bool = False) -> T:
+    """Send `result` to the plan, and run the rest of it."""
     while True:
         try:
             step = plan.send(result)
         except StopIteration as finished:
             return finished.value  # type: ignore[no-any-return]
-        if isinstance(step, Together):
-            result = await _run_together(session, step.plans)
-        else:
-            result = await _execute(session, step)
+        assert not is_over, "the plan went on after the step that it said was its last"
+        result = await _execute(session, step)
 
 
-async def _run_together(session: Session, plans: tuple[Plan[Any], ...]) -> list[Any]:
-    """Join the first writes of all the plans into one statement, then the second, and so on."""
-    results: list[Any] = [None] * len(plans)
-    going: Iterable[int] = range(len(plans))
-    while True:
-        writes: dict[int, Statement] = {}
-        for index in going:
-            try:
-                step = plans[index].send(results[index])
-            except StopIteration as finished:
-                results[index] = finished.value
-            else:
-                assert isinstance(step, Statement) and step.counts, "only writes go together"
-                writes[index] = step
-        if not writes:
-            return results
-        shapes = tuple((each.sql, each.columns, len(each.args)) for each in writes.values())
-        joined = await session.prepare(_join(shapes))
-        [counts] = await joined.fetch(*[arg for each in writes.values() for arg in _args(each)])
-        for index, count in zip(writes, counts, strict=True):
-            results[index] = count
-        going = writes
-
-
-async def _execute(session: Session, statement: Statement) -> Any:
-    sql = _translate(statement.sql, statement.columns, len(statement.args))
+async def _execute(session: Session, step: Step) -> Any:
+    sql, args = rewriting.race(step) if isinstance(step, Race) else rewriting.statement(step)
     prepared = await session.prepare(sql)
-    rows = await prepared.fetch(*_args(statement))
-    if not statement.counts:
+    rows = await prepared.fetch(*args)
+    if isinstance(step, Race):
+        return set(map(tuple, rows))
+    if not step.counts:
         return rows
     count = (prepared.get_statusmsg() or "").rpartition(" ")[2]
     return int(count) if count.isdigit() else 0
-
-
-def _args(statement: Statement) -> tuple[object, ...]:
-    return (*statement.args, *zip(*statement.given, strict=True))
-
-
-@lru_cache(maxsize=512)
-def _translate(sql: str, columns: str, parameters: int, offset: int = 0) -> str:
-    """Pass `given` as one array for each column, and number the parameters from after `offset`."""
-    if columns:
-        names, types = zip(*(column.split() for column in columns.split(",")), strict=True)
-        arrays = ", ".join(f"${n}::{kind}[]" for n, kind in enumerate(types, parameters + 1))
-        sql = _by_key(sql, names)
-        sql = f"WITH given({', '.join(names)}) AS (SELECT * FROM unnest({arrays})) {sql}"
-    return re.sub(r"\$(\d+)", lambda match: f"${int(match[1]) + offset}", sql) if offset else sql
-
-
-def _by_key(sql: str, given: tuple[str, ...]) -> str:
-    """Leave the planner no way to join but one look-up for each given row, in the order given.
-
-    If a table was last analysed while nearly empty, as a queue often is, it would rather walk a
-    whole index. It considers that only for an index whose first column is joined with a plain `=`.
-    """
-
-    def as_join(match: re.Match[str]) -> str:
-        table, columns = match[1], match[2].split(", ")
-        pairs = zip(columns, given if match[3] == "*" else match[3].split(", "), strict=True)
-        tests = " AND ".join(f"{table}.{ours} = given.{theirs}" for ours, theirs in pairs)
-        return f"DELETE FROM {table} USING given WHERE {tests}"
-
-    def as_look_up(match: re.Match[str]) -> str:
-        table, column, value = match.groups()
-        if column == "run_id" and f" {table}.namespace_id = " in match.string:
-            return match[0]
-        return f"{table}.{column} = ANY(ARRAY[{value}])"
-
-    return JOIN_ON_FIRST_COLUMN.sub(as_look_up, DELETE_GIVEN.sub(as_join, sql))
-
-
-@lru_cache(maxsize=512)
-def _join(shapes: tuple[tuple[str, str, int], ...]) -> str:
-    """One statement that makes these writes in order, as it counts the rows of each."""
-    writes, counts, offset = [], [], 0
-    for n, (sql, columns, parameters) in enumerate(shapes):
-        writes.append(f"write{n} AS ({_translate(sql, columns, parameters, offset)} RETURNING 1)")
-        counts.append(f"(SELECT count(*) FROM write{n})")
-        offset += parameters + (columns.count(",") + 1 if columns else 0)
-    return f"WITH {', '.join(writes)} SELECT {', '.join(counts)}"

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ import apsw
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
-from perdure.store.database import Plan, Runner, Statement, T, Together, fetch
+from perdure.store.database import Plan, Race, Row, Runner, Statement, T, fetch
 from perdure.store.thread import Thread
 
 MEMORY = ":memory:"
@@ -69,10 +69,10 @@ class Connection:
         result = None
         while True:
             try:
-                statement = plan.send(result)
+                step = plan.send(result)
             except StopIteration as finished:
                 return finished.value  # type: ignore[no-any-return]
-            result = self._execute(statement)
+            result = self._race(step) if isinstance(step, Race) else self._execute(step)
 
     def run_and_commit(self, plan: Plan[T]) -> T:
         self.sqlite.execute("BEGIN IMMEDIATE")
@@ -99,9 +99,20 @@ class Connection:
     async def close(self) -> None:
         await self.call(self.sqlite.close)
 
-    def _execute(self, statement: Statement | Together) -> object:
-        if isinstance(statement, Together):
-            return [self.run(plan) for plan in statement.plans]
+    def _race(self, race: Race) -> set[Row]:
+        # Each row that a statement returns waits for the GIL, so the bids are only counted.
+        count = 0
+        for sql, args, columns, given, _ in race.bids:
+            sql = sql.partition(" RETURNING ")[0]
+            count += self._execute(Statement(sql, args, columns, given, counts=True))
+        winners = set(race.entrants if count == len(race.entrants) else self._execute(race.recount))
+        has_won = [key in winners for key in race.entrants]
+        for sql, columns, shares in race.prizes:
+            if given := [row for share in compress(shares, has_won) for row in share]:
+                self._execute(Statement(sql, (), columns, given))
+        return winners.union(self._execute(race.check))
+
+    def _execute(self, statement: Statement) -> Any:
         rows: list[Any] = []
         count = 0
         for sql, args in _expand(statement):

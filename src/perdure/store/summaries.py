@@ -21,6 +21,22 @@ from perdure.core.workflow import Changes, Workflow
 from perdure.store import terms
 from perdure.store.database import Plan, Row, change, fetch
 
+SAVE = (
+    "INSERT INTO summaries SELECT * FROM given WHERE true"
+    " ON CONFLICT (namespace_id, started_at, run_id) DO UPDATE SET status = excluded.status,"
+    " closed_at = excluded.closed_at, duration = excluded.duration,"
+    " history_length = excluded.history_length, history_bytes = excluded.history_bytes,"
+    # A reset of its parent gives a child a new one.
+    " transitions = excluded.transitions, parent_run_id = excluded.parent_run_id"
+    " WHERE summaries.status <> excluded.status"
+    " OR summaries.parent_run_id <> excluded.parent_run_id"
+)
+COLUMNS = (
+    "namespace_id bigint, started_at bigint, run_id text, workflow_id text, type text,"
+    " queue text, executes_at bigint, parent_id text, parent_run_id text, root_id text,"
+    " root_run_id text, status bigint, closed_at bigint, duration bigint,"
+    " history_length bigint, history_bytes bigint, transitions bigint"
+)
 _NO_LINEAGE = (None, None, None, None)
 _STILL_OPEN = (None, None, None, None, None)
 
@@ -49,23 +65,11 @@ def prepare(workflow: Workflow, changes: Changes) -> list[Projected]:
 
 
 def save(projected: list[Projected]) -> Plan[None]:
-    if not projected:
-        return
-    yield from change(
-        "INSERT INTO summaries SELECT * FROM given WHERE true"
-        " ON CONFLICT (namespace_id, started_at, run_id) DO UPDATE SET status = excluded.status,"
-        " closed_at = excluded.closed_at, duration = excluded.duration,"
-        " history_length = excluded.history_length, history_bytes = excluded.history_bytes,"
-        # A reset of its parent gives a child a new one.
-        " transitions = excluded.transitions, parent_run_id = excluded.parent_run_id"
-        " WHERE summaries.status <> excluded.status"
-        " OR summaries.parent_run_id <> excluded.parent_run_id",
-        columns="namespace_id bigint, started_at bigint, run_id text, workflow_id text, type text,"
-        " queue text, executes_at bigint, parent_id text, parent_run_id text, root_id text,"
-        " root_run_id text, status bigint, closed_at bigint, duration bigint,"
-        " history_length bigint, history_bytes bigint, transitions bigint",
-        given=[run.summary for run in projected],
-    )
+    yield from change(SAVE, columns=COLUMNS, given=[run.summary for run in projected])
+    yield from save_terms(projected)
+
+
+def save_terms(projected: list[Projected]) -> Plan[None]:
     yield from _remove_terms(run.summary[2] for run in projected if run.replaces)
     yield from change(
         "INSERT INTO terms SELECT * FROM given",

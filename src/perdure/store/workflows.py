@@ -1,6 +1,6 @@
 """Loading workflows, and saving many of them in one transaction."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -13,7 +13,7 @@ from perdure.core.time import Instant, tightest
 from perdure.core.workflow import CHUNK_EVENTS, Changes, Chunk, Workflow
 from perdure.store import summaries
 from perdure.store.census import PLACE, place_of
-from perdure.store.database import Plan, Row, change, fetch, together
+from perdure.store.database import Plan, Prize, Race, Row, Statement, change, fetch
 
 # A namespace's ID and a workflow ID.
 Key: TypeAlias = tuple[int, str]
@@ -29,6 +29,7 @@ _SAVE_ITEMS = (
     " SELECT * FROM given WHERE true ON CONFLICT (namespace_id, workflow_id, id) DO UPDATE SET "
     + ", ".join(f"{name} = excluded.{name}" for name in ("due_at", *_PLACE_NAMES, "data"))
 )
+_RETURNING_KEY = " RETURNING workflows.namespace_id, workflows.workflow_id"
 # The last three rows of events, marked by a negative "version". A task or a result needs them next.
 _TAIL = (
     " UNION ALL SELECT w.namespace_id, w.workflow_id, -e.last_id,"
@@ -129,69 +130,109 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
     )
 
 
-def save(writes: list[Write], version: int) -> Plan[list[Write]]:
-    """Store each write whose workflow is still at the version that it read. Return those."""
+def save(
+    writes: list[Write], version: int, read: Mapping[Key, int] = {}, *, is_last: bool = False
+) -> Plan[set[Key]]:
+    """Store each write whose workflow is still at the version that it read, and return their keys.
+
+    Also return those in `read` that are still at theirs. `is_last`: the transaction ends here.
+    """
+    if not writes:
+        return {(row[0], row[1]) for row in (yield _still_at(read))} if read else set()
     writes = sorted(writes, key=lambda write: write.key)  # Lock in one order, against deadlocks.
-    created = change(
-        "INSERT INTO workflows SELECT namespace_id, workflow_id, $1, run_id FROM given"
-        " WHERE true ON CONFLICT DO NOTHING",
-        version,
-        columns=f"{KEY}, run_id text",
-        given=[(*w.key, w.run_id) for w in writes if w.version_read == ABSENT],
+    keys = [write.key for write in writes]
+    has_terms = any(run.terms or run.replaces for write in writes for run in write.projected)
+    shrinking = [write for write in writes if write.deleted_runs or not write.run_id]
+    current: set[Key] = yield Race(
+        KEY,
+        keys,
+        _bids(writes, version),
+        _still_at(dict.fromkeys(keys, version)),
+        _prizes(writes),
+        _still_at(read),
+        is_last and not (has_terms or shrinking),
     )
-    replaced = change(
+    if has_terms:
+        yield from summaries.save_terms(
+            [r for w in writes if w.key in current for r in w.projected]
+        )
+    if shrinking:
+        yield from _delete([write for write in shrinking if write.key in current])
+    return current
+
+
+def _bids(writes: list[Write], version: int) -> list[Statement]:
+    create = Statement(
+        "INSERT INTO workflows SELECT namespace_id, workflow_id, $1, run_id FROM given"
+        " WHERE true ON CONFLICT DO NOTHING" + _RETURNING_KEY,
+        (version,),
+        f"{KEY}, run_id text",
+        [(*w.key, w.run_id) for w in writes if w.version_read == ABSENT],
+    )
+    replace = Statement(
         "UPDATE workflows SET version = $1, run_id = given.run_id FROM given"
         " WHERE workflows.namespace_id = given.namespace_id"
-        " AND workflows.workflow_id = given.workflow_id AND workflows.version = given.version",
-        version,
-        columns=f"{KEY}, version bigint, run_id text",
-        given=[(*w.key, w.version_read, w.run_id) for w in writes if w.version_read != ABSENT],
+        " AND workflows.workflow_id = given.workflow_id AND workflows.version = given.version"
+        + _RETURNING_KEY,
+        (version,),
+        f"{KEY}, version bigint, run_id text",
+        [(*w.key, w.version_read, w.run_id) for w in writes if w.version_read != ABSENT],
     )
-    if sum((yield from together(created, replaced))) < len(writes):
-        found = yield from versions([write.key for write in writes])
-        writes = [write for write in writes if found.get(write.key) == version]
-    yield from together(*_row_writes(writes))
-    if shrinking := [write for write in writes if write.deleted_runs or not write.run_id]:
-        yield from _delete(shrinking)
-    return writes
+    return [create, replace]
 
 
-def _row_writes(writes: list[Write]) -> Iterator[Plan[object]]:
-    yield change(
-        "INSERT INTO runs SELECT * FROM given WHERE true"
-        " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
-        columns=f"run_id text, {KEY}, data bytea",
-        given=[row for write in writes for row in write.runs],
+def _still_at(versions: Mapping[Key, int]) -> Statement:
+    return Statement(
+        "SELECT given.namespace_id, given.workflow_id FROM given LEFT JOIN workflows w"
+        " ON w.namespace_id = given.namespace_id AND w.workflow_id = given.workflow_id"
+        f" WHERE coalesce(w.version, {ABSENT}) = given.version",
+        columns=f"{KEY}, version bigint",
+        given=[(*key, version) for key, version in versions.items()],
     )
-    yield change(
-        "INSERT INTO run_details SELECT * FROM given WHERE true"
-        " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
-        columns="run_id text, data bytea",
-        given=[row for write in writes for row in write.details],
-    )
-    yield change(
-        "INSERT INTO events SELECT * FROM given",
-        columns="run_id text, last_id bigint, data bytea",
-        given=[row for write in writes for row in write.events],
-    )
-    yield change(
-        "DELETE FROM pending WHERE (namespace_id, workflow_id, id) IN (SELECT * FROM given)",
-        columns=f"{KEY}, id bigint",
-        given=[row for write in writes for row in write.removed],
-    )
-    yield change(
-        _SAVE_ITEMS,
-        columns=f"{KEY}, id bigint, due_at bigint, {_PLACE}, data bytea",
-        given=[row for write in writes for row in write.items],
-    )
-    yield change(
-        "INSERT INTO receipts SELECT * FROM given WHERE true"
-        " ON CONFLICT (namespace_id, workflow_id, request)"
-        " DO UPDATE SET run_id = excluded.run_id, data = excluded.data",
-        columns=f"{KEY}, request text, run_id text, data bytea",
-        given=[row for write in writes for row in write.receipts],
-    )
-    yield summaries.save([run for write in writes for run in write.projected])
+
+
+def _prizes(writes: list[Write]) -> list[Prize]:
+    return [
+        Prize(
+            "INSERT INTO runs SELECT * FROM given WHERE true"
+            " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
+            f"run_id text, {KEY}, data bytea",
+            [write.runs for write in writes],
+        ),
+        Prize(
+            "INSERT INTO run_details SELECT * FROM given WHERE true"
+            " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
+            "run_id text, data bytea",
+            [write.details for write in writes],
+        ),
+        Prize(
+            "INSERT INTO events SELECT * FROM given",
+            "run_id text, last_id bigint, data bytea",
+            [write.events for write in writes],
+        ),
+        Prize(
+            "DELETE FROM pending WHERE (namespace_id, workflow_id, id) IN (SELECT * FROM given)",
+            f"{KEY}, id bigint",
+            [write.removed for write in writes],
+        ),
+        Prize(
+            _SAVE_ITEMS,
+            f"{KEY}, id bigint, due_at bigint, {_PLACE}, data bytea",
+            [write.items for write in writes],
+        ),
+        Prize(
+            "INSERT INTO receipts SELECT * FROM given WHERE true"
+            " ON CONFLICT (namespace_id, workflow_id, request)"
+            " DO UPDATE SET run_id = excluded.run_id, data = excluded.data",
+            f"{KEY}, request text, run_id text, data bytea",
+            [write.receipts for write in writes],
+        ),
+        Prize(
+            summaries.SAVE,
+            summaries.COLUMNS,
+            [[run.summary for run in write.projected] for write in writes],
+        ),
+    ]
 
 
 def _delete(writes: list[Write]) -> Plan[None]:
