@@ -4,13 +4,16 @@ import asyncio
 import json
 import subprocess
 import sys
+from functools import partial
 
 from temporalio.client import Client
 
+import perdure
 from perdure.store import schema
 from tests.cluster.test_duty import create, fires_again, info
 from tests.harness import eventually
 from tests.harness.programs import Balancer
+from tests.sdk.test_worker_command import MODULE, worker
 from tests.workflows import updating
 from tests.workflows.commands import activity, complete, timer
 from tests.workflows.test_queries import answer_query
@@ -19,14 +22,20 @@ from tests.workflows.wire import SOON, Wire, decode, refused
 WRONG_NODE = "^topology_role_unavailable"
 
 
-async def cross(starter, worker):
+async def cross(starter, other):
     """A run whose every step has to be found by a node that did not write it."""
-    poll = asyncio.create_task(worker.poll())
+    poll = asyncio.create_task(other.poll())
     run = await starter.start()
     await starter.respond(await poll, activity(starter))
-    await starter.complete_activity(await worker.poll_activity())
-    await worker.step(complete())
+    await starter.complete_activity(await other.poll_activity())
+    await other.step(complete())
     assert await run.status() == "COMPLETED"
+
+
+async def backlog(wire):
+    queue = {"task_queue": {"name": wire.queue}, "task_queue_type": "TASK_QUEUE_TYPE_WORKFLOW"}
+    described = await wire.call("DescribeTaskQueue", report_stats=True, **queue)
+    return described.stats.approximate_backlog_count
 
 
 async def test_nodes_that_start_together_share_every_step_of_a_run(start_nodes, queue):
@@ -104,6 +113,44 @@ async def test_losing_a_process_class_degrades_only_its_role(start_nodes):
     ingress.server.kill()
     await asyncio.to_thread(execution.server.start)
     assert {(await execution.poll()).workflow_execution.workflow_id for _ in waiting} == waiting
+
+
+async def test_losing_a_standalone_node_stops_only_what_went_through_it(start_nodes):
+    api, lost, kept = await start_nodes("--role server_http_node", *["--role worker_node"] * 2)
+    assert (await lost.info())["topology"]["current_shape"] == "standalone_server"
+    mail = api.other_queue()
+    lost.queue = mail.queue
+    await cross(mail, lost)
+
+    lost.server.kill()
+    waiting = {(await mail.start()).id for _ in range(3)}
+    await cross(api, kept)
+    assert [await backlog(wire) for wire in (mail, api)] == [3, 0]
+
+    run = await api.start()
+    await kept.step(activity(kept))
+    leased = await kept.poll_activity()
+    api.server.kill()
+    await kept.complete_activity(leased)
+    await kept.step(complete())
+    assert (await kept.run(run.id).names())[-1] == "WorkflowExecutionCompleted"
+    kept.queue = mail.queue
+    assert {(await kept.poll()).workflow_execution.workflow_id for _ in waiting} == waiting
+
+
+async def test_an_embedded_process_takes_over_from_one_that_is_killed(url, tmp_path):
+    (tmp_path / "jobs.py").write_text(MODULE)
+    embedded = partial(worker, tmp_path, "jobs", "--queue", "q", "--db", url)
+    async with perdure.connect(url) as client:
+        run = await client.start("job", queue="q")
+        with embedded() as first:
+            await eventually((tmp_path / "started").exists, 60)
+            with embedded():
+                first.kill()
+                await asyncio.to_thread(first.wait)
+                (tmp_path / "released").touch()
+
+                assert await run.result() == 2  # Its attempt.
 
 
 async def test_redis_down_or_hanging_costs_only_a_warning(start_nodes, redis):
