@@ -6,9 +6,11 @@ from datetime import timedelta
 import pytest
 
 from perdure.api.errors import NotFound, PerdureError
-from perdure.engine import links
+from perdure.core.time import SECOND
+from perdure.engine import backlog, links, matching
 from perdure.engine import node as node_module
 from perdure.store.channels import channels_for
+from perdure.store.queues import Ready
 from tests.harness import eventually
 from tests.harness.programs import Pooler
 from tests.workflows.commands import activity, complete, timer
@@ -90,7 +92,7 @@ async def test_a_stale_cache_costs_no_commit(pair):
     run = await a.begin()
     result = await result_of(a, run)
     await b.run(run.id).signal()
-    await eventually(lambda: any(slot.is_stale for slot in a.node.writer._cache.busy.values()))
+    await eventually(lambda: any(each.newer_version for each in a.node.writer._cache.busy.values()))
     writes = []
 
     def count(write, plan):
@@ -104,6 +106,60 @@ async def test_a_stale_cache_costs_no_commit(pair):
     assert len(await run.all("WorkflowExecutionSignaled")) == 2
     await b.step(complete())
     await result
+
+
+async def test_a_wait_for_a_result_loads_nothing_while_the_other_engine_works(pair):
+    a, b = pair
+    run = await a.begin()
+    result = await result_of(a, run)
+    writer = a.node.writer
+    slot = writer._cache.busy[1, run.id]
+    held = slot.workflow
+
+    await b.run(run.id).signal()
+    await eventually(lambda: slot.newer_version)
+    writer.recheck_watched()
+    await writer.flush(held.namespace)
+
+    assert slot.workflow is held
+    await b.step(complete())
+    assert names((await result).history.events) == ["WorkflowExecutionCompleted"]
+
+
+async def test_engines_that_both_have_pollers_take_their_own_tasks_first(pair, monkeypatch):
+    monkeypatch.setattr(backlog, "LEEWAY", 3600 * SECOND)
+    monkeypatch.setattr(matching, "CONTESTED_S", 3600)
+    monkeypatch.setattr(matching, "STICKY_SILENCE_S", 3600)
+    a, b = pair
+    for wire in pair:
+        poll = await waiting(wire, wire.poll())
+        await (b if wire is a else a).start()
+        await poll
+    made = {wire: [] for wire in pair}
+    for wire in (a, a, b, a, b):
+        made[wire].append((await wire.start()).id)
+    for wire in pair:
+        [line] = wire.node.matching._lines.values()
+        await eventually(lambda line=line: line.backlog.size() == 5)
+
+    async def take(wire, count):
+        return [(await wire.poll()).workflow_execution.workflow_id for _ in range(count)]
+
+    assert await take(b, 2) == made[b]
+    assert await take(a, 1) == made[a][:1]
+    assert sorted(await take(b, 2)) == sorted(made[a][1:])
+
+
+def test_no_task_is_overtaken_by_one_that_came_much_later():
+    tasks = backlog.Backlog()
+    step = backlog.LEEWAY // 5
+    for number in range(100):
+        tasks.add("3", Ready(number * step, str(number), 1), is_own=number % 3 > 0)
+
+    order = [tasks.pop(next(tasks.in_turn()), seed=7).ready_at for _ in range(100)]
+
+    assert order != sorted(order) == [number * step for number in range(100)]
+    assert all(at - min(order[index:]) < backlog.LEEWAY for index, at in enumerate(order))
 
 
 @pytest.mark.parametrize("size", [10, 20_000])

@@ -5,6 +5,8 @@ These are hints. The tasks are rows, and a lease checks each hint against its wo
 A more urgent lane always goes first. Lanes of one priority take turns: each task moves its lane's
 next turn on by the inverse of its weight, and the earliest turn goes next. Turns are counted here
 and not stored with the tasks, so it does not matter how many tasks a lane has, or who wrote them.
+
+Within a lane the oldest task goes first, unless other processes are taking from it too.
 """
 
 import heapq
@@ -14,10 +16,13 @@ from itertools import count
 from operator import attrgetter
 
 from perdure.core.ranks import key_in
+from perdure.core.time import MILLISECOND
 from perdure.store.queues import HEAD, LANES, Ask, Found, Ready
 
 # With more lanes than this, they take plain turns at being in memory, whatever their weights.
 MOST_LANES = 1024
+# Where processes compete for a lane, a task may overtake those that are older by less than this.
+LEEWAY = 250 * MILLISECOND
 _NOTHING_KNOWN = Ready(0, "", 0)
 _PLACE = attrgetter("place")
 
@@ -28,7 +33,8 @@ class Lane:
     def __init__(self, name: str) -> None:
         self.name = name
         self.tasks: list[Ready] = []
-        self.held: set[Ready] = set()
+        # Whether each was made in this process.
+        self.held: dict[Ready, bool] = {}
         # The database may hold tasks after this one that are not here. None: it holds no others.
         self.horizon: Ready | None = None
         self.reading = False
@@ -40,19 +46,39 @@ class Lane:
         """Its next task is only in the database."""
         return self.reading or (not self.tasks and self.horizon is not None)
 
-    def add(self, task: Ready) -> None:
+    def add(self, task: Ready, is_own: bool = False) -> None:
         """Keep the task, unless it would overtake ones that are only in the database."""
         if task in self.held or (self.horizon is not None and task > self.horizon):
             return
         heapq.heappush(self.tasks, task)
-        self.held.add(task)
+        self.held[task] = is_own
         if len(self.tasks) > 4 * HEAD:
             self.cut(heapq.nsmallest(2 * HEAD, self.tasks)[-1])
 
     def cut(self, horizon: Ready) -> None:
         self.horizon = horizon = min(self.horizon or horizon, horizon)
         self.tasks = sorted(task for task in self.tasks if task <= horizon)
-        self.held = set(self.tasks)
+        self.held = {task: self.held[task] for task in self.tasks}
+
+    def remove(self, task: Ready) -> None:
+        del self.held[task]
+        if task == self.tasks[0]:
+            heapq.heappop(self.tasks)
+        else:
+            self.tasks.remove(task)
+            heapq.heapify(self.tasks)
+
+    def least_contested(self, seed: int) -> Ready:
+        """If every process went for the oldest task, all but one would load and decide in vain.
+
+        So each takes those that it made, whose workflows it has in memory. Failing that, it takes
+        the others' in an order of its own.
+        """
+        until = self.tasks[0].ready_at + LEEWAY
+        near = [task for task in self.tasks if task.ready_at < until]
+        if own := [task for task in near if self.held[task]]:
+            return min(own)
+        return min(near, key=lambda task: hash((seed, task.ready_at)))
 
 
 class Backlog:
@@ -80,14 +106,14 @@ class Backlog:
     def size(self) -> int:
         return sum(len(lane.tasks) for lane in self._order)
 
-    def add(self, name: str, task: Ready) -> None:
+    def add(self, name: str, task: Ready, *, is_own: bool = False) -> None:
         lane = self._lanes.get(name)
         if lane is None:
             if len(self._order) >= MOST_LANES and name[0] >= self._order[0].name[0]:
                 self._doubted = True
                 return
             lane = self._open(name, task)
-        lane.add(task)
+        lane.add(task, is_own)
 
     def in_turn(self) -> Iterator[Lane]:
         """The lanes that have a task to give, as far as the order of their turns is known."""
@@ -103,9 +129,10 @@ class Backlog:
             else:
                 del self._order[index], self._lanes[lane.name]
 
-    def pop(self, lane: Lane) -> Ready:
-        task = heapq.heappop(lane.tasks)
-        lane.held.remove(task)
+    def pop(self, lane: Lane, seed: int | None = None) -> Ready:
+        """With a `seed`, which is this process's own, try to keep out of other processes' way."""
+        task = lane.tasks[0] if seed is None else lane.least_contested(seed)
+        lane.remove(task)
         self._order.remove(lane)
         if len(self._order) >= MOST_LANES:
             self._doubted = True
@@ -122,9 +149,7 @@ class Backlog:
     def discard(self, name: str, task: Ready) -> None:
         lane = self._lanes.get(name)
         if lane and task in lane.held:
-            lane.held.remove(task)
-            lane.tasks.remove(task)
-            heapq.heapify(lane.tasks)
+            lane.remove(task)
 
     def drain(self) -> list[Ready]:
         tasks = [task for lane in self._order for task in lane.tasks]

@@ -39,6 +39,7 @@ class Link:
         self._me = me
         self._hear = hear
         self._outbox: list[bytes] = []
+        self._sent = b""
         self._posted = asyncio.Event()
         self._echoed = asyncio.Event()
         self._echoed.set()
@@ -93,19 +94,22 @@ class Link:
             self.peers = {peer: at for peer, at in self.peers.items() if at > since}
 
     async def _send(self, send: Send, message: bytes) -> None:
+        self._sent = message
         self._echoed.clear()
         async with asyncio.timeout(PATIENCE_S):
             await send(message)
             await self._echoed.wait()
 
     def _receive(self, message: bytes) -> None:
+        if message == self._sent:
+            self._echoed.set()
+            return
         try:
             heard = news.decode(message)
         except (msgspec.DecodeError, UnicodeDecodeError):  # From another release, perhaps.
             self._hear(News(0, untold=True))
             return
-        if heard.sender == self._me:
-            self._echoed.set()
+        if heard.sender == self._me:  # An echo that was given up on.
             return
         if heard.leaving:
             self.peers.pop(heard.sender, None)

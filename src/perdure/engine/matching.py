@@ -46,6 +46,8 @@ FORGET_AFTER_S = 120.0
 # While a line has tasks, it looks this often for more urgent ones that other processes wrote. If
 # its last look is much older, it hands out nothing until it has looked again.
 LOOK_AGAIN_S, LOOK_FIRST_S = 0.25, 1.0
+# A line counts as contested for this long after another process has taken one of its tasks.
+CONTESTED_S = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -86,6 +88,7 @@ class Line:
     # The pollers of drained builds, which get nothing.
     benched: set[Poller] = field(default_factory=set)
     polled_at: float = 0.0
+    contested_until: float = 0.0
     # Its last poller hung up, or its worker said that it was stopping.
     deserted: bool = False
     refilling: bool = False
@@ -172,8 +175,8 @@ class Matching:
                 if not patience or task.due_at > workflow.now + patience:
                     self._hurry(namespace, workflow.id, task.id, patience)
             if line and not (len(tasks) == 1 and self._hand_off(line, workflow.id, task)):
-                rank = task.rank
-                line.backlog.add(rank.lane, Ready(task.ready_at, workflow.id, task.id, rank.weight))
+                hint = Ready(task.ready_at, workflow.id, task.id, task.rank.weight)
+                line.backlog.add(task.rank.lane, hint, is_own=True)
                 lines[line] = None
         for line in lines:
             self._match(line)
@@ -185,6 +188,7 @@ class Matching:
         for queue, version, lane, task in news.claims:
             if line := self._lines.get((queue, version)):
                 line.backlog.discard(lane, task)
+                line.contested_until = self._loop.time() + CONTESTED_S
         target = self._catalog.routing.target
         for queue, pin, lane, task in news.offers:
             is_sticky = queue.kind is QueueKind.STICKY
@@ -279,7 +283,8 @@ class Matching:
             poller = line.waiting.popitem(last=False)[0]
             if poller.reply.done():  # Cancelled, and not yet awake to leave the line.
                 continue
-            task = backlog.pop(lane)
+            is_contested = self._loop.time() < line.contested_until
+            task = backlog.pop(lane, self._wakeups.me if is_contested else None)
             self._wakeups.tell_claim(line.queue, line.version, lane.name, task)
             if budgets:
                 poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]

@@ -39,7 +39,7 @@ class Status(NamedTuple):
 
 class Wakeups:
     def __init__(self, channels: list[Channel], me: int, hear: Callable[[News], None]) -> None:
-        self._me = me
+        self.me = me
         self._links = [Link(channel, me, hear) for channel in channels]
         self.has_channels = bool(channels)
         self._news: News | None = None
@@ -72,7 +72,7 @@ class Wakeups:
         """A short-lived process may not have heard of its peers yet, so it tells everyone."""
         self._flush()
         for link in self._links:
-            link.post(news.encode(News(self._me, untold=True, leaving=True)))
+            link.post(news.encode(News(self.me, untold=True, leaving=True)))
         give_up_at = asyncio.get_running_loop().time() + FAREWELL_S
         while not all(link.is_flushed for link in self._links):
             if asyncio.get_running_loop().time() > give_up_at:
@@ -110,7 +110,7 @@ class Wakeups:
     def _draft(self) -> News | None:
         """The next message, or None if nobody would hear it."""
         if self._news is None and self._has_peers():
-            self._news = News(self._me)
+            self._news = News(self.me)
             asyncio.get_running_loop().call_soon(self._flush)
         return self._news
 
