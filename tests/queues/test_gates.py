@@ -65,6 +65,7 @@ async def test_two_leases_hold_through_timeouts_terminations_and_a_crash(wires, 
         """Count the leases at the end of every transaction, before anyone else can write."""
 
         def counted(plan):
+            yield from fetch("SELECT 1")  # Or a commit of one statement would end the transaction.
             result = yield from plan
             peaks.append((yield from fetch(count, queue))[0][0])
             return result
