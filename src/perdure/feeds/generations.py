@@ -135,7 +135,7 @@ def write(home: Home, id: int, rows: Rows) -> Plan[None]:
             deleted.append((namespace, id, key))
         else:
             put.append((key, new))
-        if (terms := terms_of(new)) != (old_terms := terms_of(old)):
+        if key[0] in rows.indexed and (terms := terms_of(new)) != (old_terms := terms_of(old)):
             added_terms += [(term, key) for term in terms if term not in old_terms]
             dropped_terms += [(namespace, id, term, key) for term in old_terms if term not in terms]
     yield from change(

@@ -59,11 +59,16 @@ class Rows:
         self.stored_keys: dict[bytes, list[bytes]] = {}
         # Off after a failure, which must be pinned on the event that caused it.
         self.defers = True
+        # The numbers of the tables that have look-ups.
+        self.indexed: set[int] = set()
         self.begin_run()
 
     def begin_run(self) -> None:
-        # The draft, then each update's function and arguments. Flat, to spare the collector.
-        self.deferred: dict[bytes, list[Any]] = {}
+        # For each update: its draft, function and arguments, and where the key's one before it is.
+        # A list for each key would be plainer, but would set off full garbage collections.
+        self.updates: list[Any] = []
+        # Where each key's latest update is.
+        self.deferred: dict[bytes, int] = {}
         self.written: dict[bytes, bytes | None] = {}
         self.guessed: set[bytes] = set()
         self.guessed_terms: set[bytes] = set()
@@ -81,7 +86,7 @@ class Rows:
     def catch_up(self) -> None:
         """Apply every deferred update."""
         for key in list(self.deferred):
-            self.deferred[key][0]._catch_up(key)
+            self.updates[self.deferred[key]]._catch_up(key)
 
 
 class Draft(Generic[R]):
@@ -95,6 +100,8 @@ class Draft(Generic[R]):
         self._read = table.read
         self._rows = rows
         self._prefix = bytes([number])
+        if table.lookups:
+            rows.indexed.add(number)
         self._lookups = {
             name: (bytes([number, index]), function)
             for index, (name, function) in enumerate(table.lookups.items())
@@ -125,24 +132,26 @@ class Draft(Generic[R]):
         `change` may be called later, so it must not use a draft, or what has changed by then.
         """
         rows, full_key = self._rows, self._full_key(key)
-        if waiting := rows.deferred.get(full_key):
-            waiting += change, args
-        else:
-            rows.deferred[full_key] = [self, change, args]
+        earlier = rows.deferred.get(full_key)
+        rows.deferred[full_key] = len(rows.updates)
+        rows.updates += self, change, args, earlier
         if not rows.defers:
             self._catch_up(full_key)
 
     def _catch_up(self, full_key: bytes) -> None:
         stored = self._rows.get(full_key)
         record: Any = None if stored is None else self._read(stored)
-        waiting = self._rows.deferred.pop(full_key)
-        for at in range(1, len(waiting), 2):
-            record = waiting[at](record, *waiting[at + 1])
-        self._put(full_key, record)
+        updates, places = self._rows.updates, [self._rows.deferred.pop(full_key)]
+        while (earlier := updates[places[-1] + 3]) is not None:
+            places.append(earlier)
+        for at in reversed(places):
+            record = updates[at + 1](record, *updates[at + 2])
+        self._put(full_key, record, stored)
 
-    def _put(self, full_key: bytes, record: R) -> None:
+    def _put(self, full_key: bytes, record: R, old: bytes | None = None) -> None:
         terms = self._terms(record) if self._lookups else ()
-        stored = encode((record, terms))
+        if (stored := encode((record, terms))) == old:
+            return
         self._read(stored)  # Better to stop at this event than to fail every reader.
         self._rows.written[full_key] = stored
         for term in terms:

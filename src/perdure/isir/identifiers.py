@@ -77,7 +77,7 @@ def identify(typed: str, kind: Kind | None = None) -> Identifier:
 
 def registered_ico(text: str) -> str:
     """The register's clerks type these too."""
-    digits = _NOT_DIGITS.sub("", text).lstrip("0")
+    digits = (text if text.isdigit() else _NOT_DIGITS.sub("", text)).lstrip("0")
     return digits and digits.zfill(8)
 
 
