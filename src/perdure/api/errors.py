@@ -102,6 +102,10 @@ class Unavailable(ServiceError):
     code = Code.UNAVAILABLE
 
 
+class DiskFull(Unavailable):
+    """The database has no room for a write. It may still answer reads."""
+
+
 class RoleUnavailable(Unavailable):
     """This node lacks the role that the call needs. Nothing changed."""
 

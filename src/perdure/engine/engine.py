@@ -105,6 +105,7 @@ class Engine:
         """Raise `Unavailable` unless the engine can take work now."""
         if self.node.stopping:
             raise Unavailable("the engine is stopping")
+        self.node.check_room()
         try:
             async with asyncio.timeout(CHECK_S):
                 await self.node.check()

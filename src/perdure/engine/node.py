@@ -10,7 +10,7 @@ from functools import partial
 from msgspec import Struct
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
 
-from perdure.api.errors import Unavailable
+from perdure.api.errors import DiskFull, ServiceError, Unavailable
 from perdure.core import leases, limits, versions
 from perdure.core.credentials import Credential
 from perdure.core.fields import check_length
@@ -56,6 +56,10 @@ REST_S = 0.75
 # Whoever wrote a deadline acts on it. The others step in this much later, in case it has gone.
 DEADLINE_HEAD_START = 50 * MILLISECOND
 RELEASE_ATTEMPTS = 30
+# A full disk passes any probe that only reads, and even some small writes. So a commit that found
+# no room counts against the database for this long.
+FULL_FOR_S = 5.0
+COMPLAIN_EVERY_S = 30.0
 # A call that ends in one of these may have leased tasks which its caller will never see.
 UNSENT = (asyncio.CancelledError, Unavailable)
 
@@ -131,6 +135,7 @@ class Node:
         self.survey = Survey(database, self.namespaces, clock, self.background, long_history)
         self.stopping = False
         self._outage = False
+        self._no_room, self._full_until, self._complain_at = "", 0.0, 0.0
         self._astray = asyncio.Event()
         self._settings_changed = asyncio.Event()
 
@@ -176,6 +181,10 @@ class Node:
             self._outage = False
             self.lost_track()
 
+    def check_room(self) -> None:
+        if time.monotonic() < self._full_until:
+            raise DiskFull(self._no_room)
+
     def holder(self, identity: str, deployment: WorkerDeploymentOptions, build: str = "") -> Holder:
         version, build = versions.of_worker(deployment), deployment.build_id or build
         return Holder(check_length("identity", identity), self.ids.nonce(), version, build)
@@ -220,6 +229,15 @@ class Node:
 
     def lease_misled(self) -> None:
         self.matching.doubt_all()
+
+    def commit_failed(self, refusal: ServiceError) -> None:
+        now = time.monotonic()
+        if isinstance(refusal, DiskFull):
+            self._no_room, self._full_until = str(refusal), now + FULL_FOR_S
+        if isinstance(refusal, Unavailable) and now >= self._complain_at:
+            self._complain_at = now + COMPLAIN_EVERY_S
+            log.warning("commit_failed", extra={"reason": str(refusal)})
+        self.lost_track()
 
     def lost_track(self) -> None:
         self._astray.set()

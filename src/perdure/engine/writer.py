@@ -58,6 +58,8 @@ class Listener(Protocol):
     def lease_misled(self) -> None:
         """A poller has had its answer from stale state, so a task may have lost its hint."""
 
+    def commit_failed(self, refusal: ServiceError) -> None: ...
+
     def lost_track(self) -> None:
         """The database may hold work of which this process was not told."""
 
@@ -426,8 +428,8 @@ class Writer:
                 batch = self._seal([slot])
                 current = await run(plans.commit(batch, version))
         except Exception as error:
-            self._fail(slot, _refusal(error, "write_failed"))
-            self._listener.lost_track()
+            self._fail(slot, refusal := _refusal(error, "write_failed"))
+            self._listener.commit_failed(refusal)
         else:
             self._conclude(batch, current, version)
 
@@ -466,7 +468,7 @@ class Writer:
         refusal = _refusal(error, "write_failed")
         for sealed in batch:
             self._fail(sealed.slot, refusal)
-        self._listener.lost_track()
+        self._listener.commit_failed(refusal)
 
     def _fail(self, slot: Slot, error: ServiceError) -> None:
         slot.forget_state()

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import asyncpg
 
-from perdure.api.errors import Unavailable, UnusableDatabase
+from perdure.api.errors import DiskFull, Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import rewriting, schema
 from perdure.store.database import Plan, Race, Runner, Step, T, change, fetch
@@ -215,7 +215,8 @@ class Postgres:
             if sqlstate.startswith(OUR_FAULT) and not isinstance(error, TAMPERING):
                 raise
             self._drop_idle()  # Or else each would have to be found dead in turn.
-            raise Unavailable(f"PostgreSQL: {describe(error)}") from error
+            kind = DiskFull if isinstance(error, asyncpg.DiskFullError) else Unavailable
+            raise kind(f"PostgreSQL: {describe(error)}") from error
 
     def _drop_idle(self) -> None:
         for pool in self._pools:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import apsw
 
-from perdure.api.errors import Unavailable, UnusableDatabase
+from perdure.api.errors import DiskFull, Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
 from perdure.store.database import Plan, Race, Row, Runner, Statement, T, fetch
@@ -63,7 +63,8 @@ class Connection:
         try:
             return await self._thread.call(function, *args)
         except OUTAGES as error:
-            raise Unavailable(f"SQLite: {error}") from error
+            kind = DiskFull if isinstance(error, apsw.FullError) else Unavailable
+            raise kind(f"SQLite: {error}") from error
 
     def run(self, plan: Plan[T]) -> T:
         result = None
