@@ -14,10 +14,14 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 import perdure
 from perdure.api.errors import InvalidArgument
 from perdure.core.credentials import Credential, Role
+from perdure.core.records import Queue, QueueKind
 from perdure.core.time import SECOND
+from perdure.engine import permits
+from perdure.engine.roster import RECONNECTS_WITHIN
 from perdure.operator import queue_controls
 from perdure.operator.builds import drain_build
 from perdure.operator.operations import LocalOperator
+from perdure.operator.queues import describe_task_queue
 from perdure.operator.runs import stuck
 from perdure.operator.runs.commands import signal_run, start_run, terminate_run
 from perdure.operator.runs.details import describe_run
@@ -25,6 +29,7 @@ from perdure.operator.runs.listing import list_runs
 from perdure.operator.runs.timeline import read_timeline
 from perdure.operator.runs.why import explain_run
 from perdure.sdk.connection import Connection
+from perdure.store import meters
 from tests.engine.conftest import EngineWire
 from tests.harness import eventually
 from tests.operator.shop import SHOP, basket
@@ -146,6 +151,55 @@ async def test_nobody_polls_the_queue(site):
         token = Credential("1", "ann", Role.READER, frozenset({"default"}), b"", 0)
         narrow = await LocalOperator(site.engine, "default", token)(explain_run, "billing")
         assert "staging" not in narrow.why.sentence
+
+
+async def test_a_worker_that_broke_off_its_polls_is_soon_missed(open_site, database):
+    site, other = await open_site(database), await open_site(database)
+    here, there = EngineWire(site.engine, "shop"), EngineWire(other.engine, "shop")
+
+    async def open_poll(wire):
+        poll = asyncio.create_task(wire.poll_activity())
+        await eventually(lambda: any(s.open_polls for s in wire.node.roster.sightings.values()))
+        await wire.node.roster.sweep()
+        return poll
+
+    async def hang_up(wire, poll):
+        poll.cancel()
+        await asyncio.wait([poll])
+        for each in (here, there):
+            await each.node.roster.sweep()
+            each.node.clock.advance(RECONNECTS_WITHIN + SECOND)
+
+    async def states():
+        return {(await s.local(describe_task_queue, "shop")).status for s in (site, other)}
+
+    running = await here.begin(activity(here))
+    await here.poll_activity()
+    first, second = await open_poll(here), await open_poll(there)
+    await hang_up(here, first)  # As when a balancer moves it to another node.
+    assert await states() == {"accepting"}
+    assert "has been running" in await why(site, running.id, "activity_running", is_stuck=False)
+    await hang_up(there, second)
+    assert await states() == {"no_active_workers"}
+    assert "silent for" in await why(site, running.id, "activity_running", is_stuck=False)
+    await why(site, (await here.start()).id, "no_active_workers", is_stuck=True)
+    third = await open_poll(there)
+    assert await states() == {"accepting"}
+    await hang_up(there, third)
+
+
+async def test_the_queues_limits_cannot_be_locked(open_site, postgres, monkeypatch):
+    url = postgres.create_database()
+    site, other = await open_site(url), await open_site(url)
+    wire, row = EngineWire(site.engine, "shop"), Queue(1, QueueKind.ACTIVITY, "shop")
+    await site.local(queue_controls.limit_task_queue, "shop", 2)
+    run = await wire.begin(activity(wire))
+    monkeypatch.setattr(permits, "LOCK_PATIENCE_S", 0.05)
+    await other.engine.node.database.write(meters.lock([row]))
+    async with other.engine.node.database.transaction() as hold:
+        await hold(meters.lock([row]))
+        assert "cannot be locked" in await why(site, run.id, "queue_unavailable", is_stuck=True)
+    await why(site, run.id, "no_slots", is_stuck=True)
 
 
 async def test_the_worker_does_not_know_the_type(memory_site, worker):

@@ -15,7 +15,7 @@ from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import UNVERSIONED, version_of
 from perdure.core.time import Instant
 from perdure.engine.node import Node
-from perdure.engine.roster import LISTED_FOR, PRESENT_FOR
+from perdure.engine.roster import LISTED_FOR, PRESENT_FOR, RECONNECTS_WITHIN
 from perdure.store.roster import all_heartbeats
 
 KINDS = (QueueKind.WORKFLOW, QueueKind.ACTIVITY)
@@ -39,6 +39,9 @@ class Member:
     slots: dict[QueueKind, int | None] = field(default_factory=dict)
     # When its build was drained on this queue, if it is.
     drained_at: Instant = 0
+    # Whether any process holds a poll of it open, and when it last broke one off.
+    is_polling: bool = False
+    hung_up_at: Instant = 0
 
     @property
     def takes_tasks(self) -> bool:
@@ -59,6 +62,8 @@ async def crews_of(
             )
             member.seen_at = max(member.seen_at, seen.seen_at)
             member.slots[seen.kind] = None
+            member.is_polling |= seen.is_polling
+            member.hung_up_at = max(member.hung_up_at, seen.seen_at * seen.has_hung_up)
     for seen_at, data in await node.database.read(all_heartbeats(namespace_id, now - LISTED_FOR)):
         heartbeat = WorkerHeartbeat.FromString(data)
         if heartbeat.status == enums.WORKER_STATUS_SHUTTING_DOWN:
@@ -69,7 +74,9 @@ async def crews_of(
         gate = node.catalog.routing.gates.get(Queue(namespace_id, QueueKind.WORKFLOW, name), OPEN)
         for member in members.values():
             member.drained_at = gate.drained.get(member.build_id, 0)
-            member.is_active = member.seen_at > now - PRESENT_FOR
+            has_left = member.hung_up_at == member.seen_at and not member.is_polling
+            patience = RECONNECTS_WITHIN if has_left else PRESENT_FOR
+            member.is_active = member.seen_at > now - patience
     return {name: list(members.values()) for name, members in found.items()}
 
 

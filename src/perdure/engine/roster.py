@@ -24,6 +24,8 @@ IDLE_WRITE_PERIOD = 30 * SECOND
 # A worker counts as present for this long after it was seen, and is listed for that long.
 PRESENT_FOR = 90 * SECOND
 LISTED_FOR = 300 * SECOND
+# One that broke off its polls is gone sooner: once any process that it moved to would have said so.
+RECONNECTS_WITHIN = 10 * SECOND
 # Tasks are counted in steps of time, and rates are taken over the last few.
 STEP = 5 * SECOND
 STEPS = 6
@@ -38,6 +40,19 @@ class Sighting:
     open_polls: int = 0
     written_at: Instant = 0
     has_news: bool = True
+    # What its row says: whether it is polling, and whether it has hung up.
+    written_state: tuple[bool, bool] = False, False
+
+    @property
+    def state(self) -> tuple[bool, bool]:
+        return self.open_polls > 0, self.presence.has_hung_up and not self.open_polls
+
+    def look(self, now: Instant) -> Presence:
+        """Its presence, brought up to date."""
+        presence = self.presence
+        presence.is_polling, presence.has_hung_up = self.state
+        presence.seen_at = now if self.open_polls else presence.seen_at
+        return presence
 
     def count_task(self, ready_at: Instant) -> None:
         presence = self.presence
@@ -89,8 +104,7 @@ class Roster:
         for sighting in self.sightings.values():
             presence = sighting.presence
             if presence.namespace_id == namespace_id and queue in (None, presence.queue):
-                presence.seen_at = now if sighting.open_polls else presence.seen_at
-                found[presence.id] = presence
+                found[presence.id] = sighting.look(now)
         return [presence for presence in found.values() if presence.seen_at > since]
 
     async def record_heartbeats(self, namespace_id: int, heartbeats: list[Heartbeat]) -> None:
@@ -140,12 +154,11 @@ class Roster:
                 return
             since = window_start(now)
             for sighting in due:
-                presence = sighting.presence
-                presence.seen_at = now if sighting.open_polls else presence.seen_at
+                presence = sighting.look(now)
                 presence.taken = {at: n for at, n in presence.taken.items() if at >= since}
                 presence.joined = {at: n for at, n in presence.joined.items() if at >= since}
                 self._is_untidy |= not sighting.written_at
-                sighting.has_news = False
+                sighting.has_news, sighting.written_state = False, sighting.state
             await self._database.write(store.save_pollers([s.presence for s in due]))
             for sighting in due:
                 sighting.written_at = now
@@ -168,7 +181,7 @@ class Roster:
 
 
 def _is_due(sighting: Sighting, now: Instant) -> bool:
-    if sighting.has_news or not sighting.written_at:
+    if sighting.has_news or not sighting.written_at or sighting.state != sighting.written_state:
         return True
     was_seen = sighting.open_polls > 0 or sighting.presence.seen_at > sighting.written_at
     return was_seen and now >= sighting.written_at + IDLE_WRITE_PERIOD

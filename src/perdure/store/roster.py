@@ -30,6 +30,9 @@ class Presence(Record):
     # The tasks that it took, counted by when it took them and by when they had joined the queue.
     taken: dict[Instant, int] = {}  # noqa: RUF012
     joined: dict[Instant, int] = {}  # noqa: RUF012
+    # Whether it has a poll open; and if not, whether it broke off the last one, as in dying.
+    is_polling: bool = False
+    has_hung_up: bool = False
 
 
 class Heartbeat(NamedTuple):

@@ -80,17 +80,20 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
         if rate is not None or sighting.presence.rate is not None:
             await node.roster.ask_rate(queue, sighting.presence, rate)
         sighting.open_polls += 1
+    hung_up = False
     try:
         grant = await node.matching.poll(poller, caller.patience_s)
         if grant and grant.missing:
             await histories.complete_grant(node.database, grant)
-    except BaseException:
+    except BaseException as error:
+        hung_up = isinstance(error, asyncio.CancelledError)
         if poller.workflow_id:
             node.release(namespace, poller.workflow_id, holder)
         raise
     finally:
         if sighting:
             sighting.open_polls -= 1
+            sighting.presence.has_hung_up = hung_up
             sighting.presence.seen_at = node.clock.now()
     if not caller.in_process and node.matching.has_stopped(namespace, poller.worker):
         # Temporal's SDKs drop a task that comes after their shutdown's first empty reply. So take

@@ -8,6 +8,7 @@ from typing import Self
 
 from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import EVERY_BUCKET, UNVERSIONED
+from perdure.core.time import Instant
 from perdure.engine import census
 from perdure.engine.census import Census, QueueCensus
 from perdure.engine.crews import KINDS, Member, crews_of
@@ -85,6 +86,14 @@ class Service:
                 step = "Wait for a free slot, or add workers or slots."
                 return found("workers_full", because, step)
         return found("queued", f"{waits}, whose workers are taking tasks.", "Wait for its turn.")
+
+    def silent_since(self, queue: str, identity: str) -> Instant:
+        """When that worker was last heard from, if it has gone stale. Otherwise zero."""
+        crew = self.census.queues.get(queue, QueueCensus()).crew
+        own = [member for member in crew if member.identity == identity]
+        if any(member.is_active for member in own):
+            return 0
+        return max((member.seen_at for member in own), default=0)
 
     def _state(self, name: str, kind: QueueKind) -> TaskAdmission | None:
         if name not in self.queues:
