@@ -27,9 +27,14 @@ async def counter() -> int:
     raise ValueError("stopped")
 
 
+@perdure.workflow
+async def errand() -> None:
+    pass
+
+
 @pytest.fixture
 async def client(memory_site):
-    worker = perdure.Worker(memory_site.client, "shop", [counter, *SHOP])
+    worker = perdure.Worker(memory_site.client, "shop", [counter, errand, *SHOP])
     async with worker, Client(f"http://{memory_site.address}") as client:
         yield client
 
@@ -75,6 +80,33 @@ async def test_a_run_is_started_steered_read_and_archived(client):
     assert (await client.list_workflows()).executions == []
 
 
+async def test_a_run_that_returns_nothing_has_its_result(client):
+    run = await client.start_workflow(workflow_type="errand", task_queue="shop", workflow_id="a")
+    assert await run.result(poll_interval=0.01) is None
+
+
+async def test_search_attributes(client):
+    await client.create_search_attribute("Customer", "keyword")
+    found = await client.list_search_attributes()
+    assert found.custom_attributes == {"Customer": "keyword"}
+    assert found.system_attributes["StartTime"] == "datetime"
+    await start(client, "a", search_attributes={"Customer": "Ann"})
+    assert len((await client.list_workflows(query="Customer = 'Ann'")).executions) == 1
+    await client.delete_search_attribute("Customer")
+    assert (await client.list_search_attributes()).custom_attributes == {}
+
+
+async def test_schedules(client, memory_site):
+    await memory_site.client.schedules.create(errand, id="s", queue="shop", cron="0 0 1 1 *")
+    await client.pause_schedule("s")
+    assert [each.status for each in (await client.list_schedules()).schedules] == ["paused"]
+    await client.resume_schedule("s")
+    assert (await client.trigger_schedule("s")).outcome == "triggered"
+    await client.delete_schedule("s")
+    with pytest.raises(errors.DurableWorkflowError):
+        await client.describe_schedule("s")
+
+
 async def test_cancel_and_terminate(client):
     for name, ending in (
         ("cancel", errors.WorkflowCancelled),
@@ -95,5 +127,5 @@ async def test_avro_is_refused_by_name_and_never_misread(client, memory_site):
     await memory_site.client.handle("b").signal("checkout", True)
     await memory_site.client.handle("b").result()
     assert (await client.describe_workflow("b")).output == {"tea": 1}
-    with pytest.raises(ValueError, match="json"):
+    with pytest.raises(ValueError, match="unsupported_payload_codec"):
         await client.get_workflow_handle("b").result()

@@ -133,6 +133,17 @@ async def trigger_schedule(
     return Triggered(schedule_id, "skipped" if skipped else "buffered")
 
 
+@operation("DELETE /api/schedules/{schedule_id}", needs=Role.OPERATOR)
+async def delete_schedule(desk: Desk, schedule_id: str) -> ScheduleReport:
+    """Delete a schedule, and give it as it was. Its runs go on."""
+    last = await describe_schedule(desk, schedule_id)
+    request = api.DeleteScheduleRequest(
+        namespace=desk.namespace.name, schedule_id=schedule_id, identity=desk.actor
+    )
+    await desk.call(request, api.DeleteScheduleResponse)
+    return last
+
+
 async def _describe(desk: Desk, schedule_id: str) -> api.DescribeScheduleResponse:
     request = api.DescribeScheduleRequest(namespace=desk.namespace.name, schedule_id=schedule_id)
     return await desk.call(request, api.DescribeScheduleResponse)

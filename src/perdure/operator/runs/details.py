@@ -95,7 +95,6 @@ class Actions(Report, frozen=True, kw_only=True):
 
 
 class RunDetail(RunSummary, frozen=True, kw_only=True):
-    payload_codec: str = "json"
     input: list[Any]
     output: Any
     failure: FailureReport | None
