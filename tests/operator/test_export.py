@@ -86,6 +86,8 @@ async def test_an_export_names_its_run_and_replays(export, site):
     assert (document["history_complete"], document["redaction"]["applied"]) == (True, False)
     assert CARD in readable(document)
     replay(json.dumps(document), [pay])
+    # As `jq` and JavaScript read it: they write a whole number without its point.
+    document = json.loads(json.dumps(document), parse_float=lambda n: json.loads(f"{float(n):g}"))
     checksum = document.pop("integrity")["checksum"]
     text = json.dumps(document, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     assert hashlib.sha256(text.encode()).hexdigest() == checksum

@@ -88,7 +88,7 @@ async def export_history(
             event_count=len(whole.events),
             redaction=_redact(whole, names, redact_payloads),
             integrity=Integrity("sha256", ""),
-            events=[json_format.MessageToDict(event) for event in whole.events],
+            events=[_portable(json_format.MessageToDict(event)) for event in whole.events],
         )
         integrity = Integrity("sha256", checksum_of(msgspec.to_builtins(export)))
         return msgspec.structs.replace(export, integrity=integrity)
@@ -100,6 +100,15 @@ def checksum_of(document: dict[str, Any]) -> str:
     covered = {name: value for name, value in document.items() if name != "integrity"}
     text = json.dumps(covered, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _portable(value: Any) -> Any:
+    """Most JSON tools write 2.0 as 2, and would then compute another checksum."""
+    if isinstance(value, dict):
+        return {name: _portable(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_portable, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _redact(history: History, names: list[str], everything: bool) -> Redaction:
