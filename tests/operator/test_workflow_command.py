@@ -9,6 +9,8 @@ import pytest
 
 import perdure
 from perdure import cli
+from perdure.core import literals
+from perdure.core.time import SECOND
 from perdure.testing import replay
 from tests.operator.shop import SHOP, basket
 
@@ -73,6 +75,48 @@ async def test_a_runs_life(open_site, run, tmp_path, option):
     assert "terminated" in await workflow("list", "--limit", 1)
 
 
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [("90s", 90), ("5 min", 300), ("2 Hours", 7200), ("1 day 3 h", 97_200), ("01:30:00", 5400)],
+)
+def test_a_duration_is_read_as_it_is_typed_or_shown(typed, seconds):
+    assert literals.length(typed) == seconds * SECOND
+    assert literals.length(literals.show_span(seconds * SECOND)) == seconds * SECOND
+
+
+async def test_options_are_read_as_they_are_typed(memory_site, run):
+    here = "--address", memory_site.address, "--json"
+    for typed in ("120", "2m"):
+        words = "task-queue", "breaker", "shop", "charge", "--cooldown-seconds", typed
+        assert json.loads((await run(*words, *here))[1])["breakers"][0]["cooldown_seconds"] == 120
+    assert (await run("server", "health", "--slow-after", "5 min", *here))[0] == 0
+    assert await run("task-queue", "limit", "shop", "--leases", "1.000", *here) == (2, "")
+    line, _ = await run("task-queue", "limit", "shop", "--leases", "-1", *here)
+    assert line == "perdure: max_active_leases: expected int >= 0"
+    for months in ("120m", "84 M"):
+        assert "ambiguous" in (await run("namespace", "retention", months, *here))[0]
+    assert json.loads((await run("namespace", "retention", *here))[1])["retention_days"] is None
+
+
+async def test_a_name_that_nothing_uses_is_questioned(memory_site, capsys):
+    async def doubts(*words):
+        words = ["task-queue", *words, "--address", memory_site.address]
+        await asyncio.to_thread(cli.app, words, result_action="return_value")
+        return "is the name right?" in capsys.readouterr().err
+
+    await memory_site.client.start("basket", {}, queue="shop")
+    assert not await doubts("pause", "shop")
+    assert await doubts("pause", "shpo")
+    assert await doubts("drain-build", "shop", "1.4")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+async def test_a_body_may_be_a_file_that_windows_saved(memory_site, encoding):
+    body = '{"workflow_type": "basket",\r\n"task_queue": "shop", "workflow_id": "č"}\r\n'
+    sent = {"content": body.encode(encoding), "headers": {"content-type": "application/json"}}
+    assert (await memory_site.http.post("/api/workflows", **sent)).json()["workflow_id"] == "č"
+
+
 async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
     here, start = ("--address", memory_site.address), ("start", "basket", "--queue", "shop")
     with socket.socket() as unused:
@@ -93,7 +137,12 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             (("list", "--query", "Custmer = 1", *here), "invalid filter"),
             (("list", "--stuck", "--failed", *here), "not both"),
             (("list", "--address", nowhere), "cannot reach"),
+            (("list", "--address", "127.0.0.1:99999"), "a port is at most"),
             (("list", "--db", tmp_path / "typo.db"), "typo.db"),
+            (("list", "--db", ""), "--db is empty"),
+            (("list", "--address", ""), "--address is empty"),
+            (("list", "--namespace", "", *here), "not the name of a namespace"),
+            (("list", "--api-key", "sec\nret", *here), "the token has a line break"),
         ):
             line, printed = await run("workflow", *words)
             assert (said in line, "\n" in line, printed) == (True, False, ""), line

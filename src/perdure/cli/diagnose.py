@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import msgspec
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from perdure.cli.records import print_json, print_table
+from perdure.cli.options import Flag, Seconds
+from perdure.cli.records import print_json, print_table, when
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ UNFIT, BLOCKING_ALERT = 1, 2
 
 def doctor(
     *,
-    strict: Annotated[bool, Parameter(negative=())] = False,
+    strict: Flag = False,
     redis: str | None = None,
     target: Target = HERE,
 ) -> None:
@@ -51,20 +52,22 @@ def doctor(
 
 
 @server.command
-def health(*, slow_after: int = 60, blocking_after: int = 600, target: Target = HERE) -> None:
+def health(
+    *, slow_after: Seconds = 60, blocking_after: Seconds = 600, target: Target = HERE
+) -> None:
     """Run the health checks. Exit with 1 on an error, and with 2 on a blocking alert.
 
     Parameters
     ----------
     slow_after
-        Seconds that a task may wait before that is an advisory alert.
+        How long a task may wait before that is an advisory alert.
     blocking_after
-        Seconds that a task may wait before that is a blocking alert.
+        How long a task may wait before that is a blocking alert.
     """
     import perdure.server.catalogue  # noqa: F401  Higher layers add their checks when imported.
     from perdure.operator.health import read_health
 
-    found = target.ask(read_health, slow_after, blocking_after)
+    found = target.ask(read_health, round(slow_after), round(blocking_after))
     if target.json:
         print_json(found)
     else:
@@ -146,8 +149,8 @@ def _print_health(found: "Health") -> None:
     print(f"\nHealth: {found.status}")
     if found.recovery:
         backup, rehearsal = found.recovery.last_backup, found.recovery.last_restore_rehearsal
-        print(f"Last backup: {backup.taken_at if backup else 'never'}")
-        print(f"Last restore rehearsal: {rehearsal.finished_at if rehearsal else 'never'}")
+        print(f"Last backup: {when(backup.taken_at) if backup else 'never'}")
+        print(f"Last restore rehearsal: {when(rehearsal.finished_at) if rehearsal else 'never'}")
 
 
 def _print_columns(reports: object, columns: tuple[str, ...], if_empty: str) -> None:

@@ -9,9 +9,8 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
+from perdure.cli.options import Flag
 from perdure.cli.targets import HERE, Target
-
-Flag = Annotated[bool, Parameter(negative=())]
 
 
 def history_export(

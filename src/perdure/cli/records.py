@@ -38,6 +38,10 @@ def timestamp(instant: int) -> str:
     return datetime.fromtimestamp(instant / 1e9, UTC).isoformat(timespec="milliseconds")
 
 
+def when(moment: datetime | None) -> str | None:
+    return f"{moment:%Y-%m-%d %H:%M:%S}Z" if moment else None
+
+
 def print_json(value: object) -> None:
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perdure.cli.records import Db, Json, print_json, print_table
+from perdure.cli.records import Db, Json, print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def _report(result: "Restore", json: bool, done: str, following: str) -> None:
             for step in record.steps
         ]
         print_table(steps, "")
-        state = f"{record.backup_taken_at:%Y-%m-%d %H:%M:%S} UTC"
+        state = when(record.backup_taken_at)
         print(f"\n{done} to its state of {state}, in {record.duration_ms / 1000:.1f} s.")
         print(following if result.ok else "A step failed: do not trust the result with traffic.")
     if not result.ok:

@@ -1,15 +1,15 @@
 """Runs as a terminal shows them."""
 
 import json
-from datetime import datetime
 
-from perdure.cli.records import print_table
+from perdure.cli.records import print_table, when
+from perdure.core.literals import show_span
 from perdure.core.time import MILLISECOND
 from perdure.operator.runs.details import RunDetail
 from perdure.operator.runs.listing import RunList
 from perdure.operator.runs.summaries import FailureReport
 from perdure.operator.runs.timeline import Step, Timeline
-from perdure.operator.runs.why import Diagnosis, span_text
+from perdure.operator.runs.why import Diagnosis
 
 VALUE_CHARACTERS = 200
 CELL_CHARACTERS = 60
@@ -20,11 +20,11 @@ def print_runs(found: RunList, *, is_of_stuck: bool) -> None:
     for run in found.workflows:
         rows.append({"id": run.workflow_id, "type": run.workflow_type})
         if run.why:
-            rows[-1] |= {"since": _time(run.why.since), "why": run.why.sentence}
+            rows[-1] |= {"since": when(run.why.since), "why": run.why.sentence}
         else:
-            length = span_text(run.duration_ms * MILLISECOND)
+            length = show_span(run.duration_ms * MILLISECOND)
             rows[-1] |= {"status": run.status, "queue": run.task_queue}
-            rows[-1] |= {"started": _time(run.started_at), "duration": length, "run": run.run_id}
+            rows[-1] |= {"started": when(run.started_at), "duration": length, "run": run.run_id}
     print_table(rows, "No run is stuck." if is_of_stuck else "No run matches.")
     if found.next_page_token:
         print("There are more: raise --limit, or narrow the list.")
@@ -38,8 +38,8 @@ def print_run(run: RunDetail, timeline: Timeline) -> None:
         "Queue": run.task_queue,
         "Status": run.status + ", archived" * bool(run.archived_at),
         "Reason": run.closed_reason != run.status and run.closed_reason,
-        "Started": _time(run.started_at),
-        "Closed": _time(run.closed_at),
+        "Started": when(run.started_at),
+        "Closed": when(run.closed_at),
         "Build": run.compatibility,
         "Parent": run.parent and run.parent.workflow_id,
         "Previous run": run.previous_run_id,
@@ -73,7 +73,7 @@ def print_diagnosis(found: Diagnosis) -> None:
     if task := found.pending.workflow_task:
         failing.insert(0, ("(workflow)", task.errors))
     rows = [
-        {"of": name, "attempt": e.attempt, "at": _time(e.at), "error": _error(e.type, e.message)}
+        {"of": name, "attempt": e.attempt, "at": when(e.at), "error": _error(e.type, e.message)}
         for name, errors in failing
         for e in errors
     ]
@@ -88,7 +88,7 @@ def _step(step: Step) -> dict[str, object]:
         outcome = _cause(step.failure, CELL_CHARACTERS)
     elif step.errors and not step.ended_at:
         outcome = _error(step.errors[-1].type, step.errors[-1].message, CELL_CHARACTERS)
-    row = {"began": _time(step.scheduled_at), "step": step.kind, "name": step.name}
+    row = {"began": when(step.scheduled_at), "step": step.kind, "name": step.name}
     return row | {"status": step.status, "attempt": step.attempt, "outcome": outcome}
 
 
@@ -108,10 +108,6 @@ def _json(value: object, most: int) -> str:
 
 def _cut(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
-
-
-def _time(moment: datetime | None) -> str | None:
-    return f"{moment:%Y-%m-%d %H:%M:%S}Z" if moment else None
 
 
 def _line(text: str) -> str:

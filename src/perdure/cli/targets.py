@@ -51,16 +51,23 @@ class Target:
 
         return asyncio.run(run())
 
-    @asynccontextmanager
-    async def connect(self, redis: str | None = None) -> AsyncIterator["Operator"]:
+    def check(self) -> None:
         from perdure.api.errors import InvalidArgument
-        from perdure.engine import Engine, Settings
-        from perdure.operator.operations import LocalOperator
 
         if self.db and self.address:
             raise InvalidArgument(
                 "give --db or --address, not both (check PERDURE_* variables too)"
             )
+        # As from a variable that is not set. The default would be some other database.
+        if "" in (self.db, self.address) and not (self.db or self.address):
+            raise InvalidArgument(f"--{'db' if self.db == '' else 'address'} is empty")
+
+    @asynccontextmanager
+    async def connect(self, redis: str | None = None) -> AsyncIterator["Operator"]:
+        from perdure.engine import Engine, Settings
+        from perdure.operator.operations import LocalOperator
+
+        self.check()
         if self.address:
             from perdure.operator.remote import RemoteOperator
 
@@ -91,7 +98,9 @@ class Target:
                 context = ssl.create_default_context(cafile=self.tls_ca)
             if self.tls_client_cert:
                 context.load_cert_chain(self.tls_client_cert, self.tls_client_key)
-            url = f"{'https' if secure else 'http'}://{place}"
+            url = httpx.URL(f"{'https' if secure else 'http'}://{place}")
+            if (url.port or 0) not in range(2**16):
+                raise httpx.InvalidURL("a port is at most 65535")
             return httpx.AsyncClient(base_url=url, verify=context, trust_env=False)
         except OSError as error:
             raise InvalidArgument(f"cannot read the TLS files: {error}") from None

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from perdure.cli.records import Record, print_json, print_table
+from perdure.cli.options import WHOLE, Flag, Seconds
+from perdure.cli.records import Record, print_json, print_table, when
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:
     from perdure.operator.builds import BuildState
     from perdure.operator.queue_reports import QueueDetail, QueueSummary, TaskAdmission
 
-Flag = Annotated[bool, Parameter(negative=())]
 Kind = Literal["workflow", "activity"]
-Limit = Literal["unlimited"] | int | None
+Limit = Annotated[Literal["unlimited"] | int | None, WHOLE]
 
 app = App(name="task-queue", help="See queues, and limit, pause or drain them.")
 
@@ -159,8 +159,8 @@ def breaker(
     activity_type: str,
     /,
     *,
-    threshold: int = 5,
-    cooldown_seconds: float = 30,
+    threshold: Annotated[int, WHOLE] = 5,
+    cooldown_seconds: Seconds = 30,
     remove: Flag = False,
     target: Target = HERE,
 ) -> None:
@@ -198,6 +198,8 @@ def _row(queue: "QueueSummary") -> dict[str, object]:
 
 
 def _show(queue: "QueueDetail", target: Target) -> None:
+    if not (queue.pollers or queue.current_leases or queue.stats.approximate_backlog_count):
+        _doubt(f"the queue {queue.name!r} has no workers and no waiting tasks")
     if target.json:
         print_json(queue)
         return
@@ -224,7 +226,7 @@ def _show(queue: "QueueDetail", target: Target) -> None:
             "build": each.build_id,
             "status": each.status,
             "takes": ", ".join(each.task_kinds),
-            "seen": each.last_heartbeat_at.isoformat(timespec="seconds"),
+            "seen": when(each.last_heartbeat_at),
         }
         for each in queue.pollers
     ]
@@ -234,7 +236,7 @@ def _show(queue: "QueueDetail", target: Target) -> None:
             "workflow": each.workflow_id,
             "task": each.activity_type or "(workflow task)",
             "attempt": each.attempt,
-            "expires": each.lease_expires_at.isoformat(timespec="seconds"),
+            "expires": when(each.lease_expires_at),
         }
         for each in queue.current_leases
     ]
@@ -277,7 +279,14 @@ def _build_row(build: "BuildState") -> dict[str, object]:
     }
 
 
+def _doubt(fact: str) -> None:
+    """Any name may be limited ahead of its use, so a mistyped one would seem to have worked."""
+    print(f"perdure: {fact}; is the name right?", file=sys.stderr)
+
+
 def _show_build(build: "BuildState", target: Target) -> None:
+    if not (build.active_worker_count or build.draining_worker_count or build.stale_worker_count):
+        _doubt(f"no worker of this queue has the build {build.build_id or ''!r}")
     if target.json:
         print_json(build)
     else:

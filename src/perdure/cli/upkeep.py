@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from cyclopts import Parameter, validators
 
+from perdure.cli.options import Flag, Seconds
 from perdure.cli.records import print_json, print_table
 from perdure.cli.targets import HERE, Target
 
@@ -15,15 +16,13 @@ if TYPE_CHECKING:
     from perdure.operator.operations import Operator
     from perdure.operator.repair import RepairPass
 
-Flag = Annotated[bool, Parameter(negative=())]
-
 
 def repair_pass(
     *,
     run_id: Annotated[list[str] | None, Parameter(negative=())] = None,
     instance_id: str | None = None,
     loop: Flag = False,
-    every: Annotated[float, Parameter(validator=validators.Number(gt=0))] = 30,
+    every: Annotated[Seconds, Parameter(validator=validators.Number(gt=0))] = 30,
     target: Target = HERE,
 ) -> None:
     """Get open runs going again that have lost a task, a timer or another row that they need.
@@ -37,7 +36,7 @@ def repair_pass(
     loop
         Go on until interrupted, and print only the passes that find something.
     every
-        Seconds between two passes of a loop.
+        The time between two passes of a loop, as in 30s or 5m.
     """
     import asyncio
 

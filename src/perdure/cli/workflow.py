@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
+from perdure.cli.options import WHOLE, Flag
 from perdure.cli.records import print_json
 from perdure.cli.targets import HERE, Target
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 app = App(name="workflow", help="Start, inspect and steer workflows.")
 
-Flag = Annotated[bool, Parameter(negative=())]
 RunId = Annotated[str, Parameter(help="One run of the workflow, instead of its current one.")]
 Reason = Annotated[str, Parameter(help="Why, for the record.")]
 Value = Annotated[
@@ -72,7 +72,7 @@ def list_(
     archived: Flag = False,
     query: str = "",
     type: str = "",
-    limit: int = 50,
+    limit: Annotated[int, WHOLE] = 50,
     target: Target = HERE,
 ) -> None:
     """List runs, newest first, leaving out those that are archived.
@@ -239,6 +239,7 @@ def reset(
     *,
     to: Annotated[
         Literal["first", "last"] | int,
+        WHOLE,
         Parameter(help="first, last, or the ID of the event that ended a workflow task."),
     ],
     run_id: RunId = "",
@@ -279,20 +280,19 @@ def _tell(target: Target, done: "Outcome", verb: str) -> None:
 
 
 def _values(arguments: tuple[str, ...]) -> list[Any]:
-    import json
     from pathlib import Path
 
     import msgspec
 
     from perdure.api.errors import InvalidArgument
-    from perdure.core.literals import excerpt
+    from perdure.core.literals import excerpt, json_text
 
     values = []
     for number, text in enumerate(arguments, 1):
         try:
             if text.startswith("@"):
                 data = sys.stdin.buffer.read() if text == "@-" else Path(text[1:]).read_bytes()
-                text = data.decode(json.detect_encoding(data))  # Editors add marks, or use UTF-16.
+                text = json_text(data)
             values.append(msgspec.json.decode(text))
         except OSError as error:
             raise InvalidArgument(f"cannot read {text[1:]!r}: {error.strerror}") from None
@@ -314,9 +314,8 @@ def _seconds(option: str, text: str, most: int | None = None) -> float:
     if not text:
         return 0
     try:
-        # A bare number would be taken for nanoseconds.
-        seconds = 0 if text.strip().isdigit() else literals.span(text) / SECOND
-    except (ValueError, OverflowError):
+        seconds = literals.length(text) / SECOND
+    except ValueError:
         seconds = 0
     if not seconds:
         raise InvalidArgument(f"{option} {text!r} is not a duration such as 90s or 1h30m")

@@ -3,6 +3,7 @@
 The readers raise `ValueError` with a reason that can be shown to the caller.
 """
 
+import json
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
@@ -27,6 +28,8 @@ _UNITS = {
     "h": 3600 * SECOND,
     "d": DAY,
 }
+_UNIT_WORDS = {"d": "days?", "h": "hours?|hrs?", "m": "minutes?|mins?", "s": "seconds?|secs?"}
+_SHOWN_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _SPAN_PART = rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?)\s*({'|'.join(_UNITS)})\s*"
 # Unicode does not take these apart into a letter and an accent.
 _STROKED = str.maketrans("đħłøŧ\N{LATIN SMALL LETTER DOTLESS I}", "dhloti")
@@ -76,6 +79,26 @@ def span(text: str) -> Nanos:
     return int(sum(Fraction(count) * _UNITS[unit] for count, unit in re.findall(_SPAN_PART, text)))
 
 
+def length(text: str) -> Nanos:
+    """Read a span as it is typed: "1h30m", "2 days" or "3 h 5 min". A bare number has no unit."""
+    text = text.strip().lower()
+    for unit, names in _UNIT_WORDS.items():
+        text = re.sub(rf"(?<![a-z])(?:{names})(?![a-z])", unit, text)
+    if text.isdigit():
+        raise ValueError("give the duration a unit, as in 90s, 1h30m or 2d")
+    return span(text)
+
+
+def show_span(length: Nanos, units: int = 2) -> str:
+    """To its largest units, as in "2 d 3 h"."""
+    seconds, parts = max(0, round(length / SECOND)), list[str]()
+    for unit, size in _SHOWN_UNITS:
+        whole, seconds = divmod(seconds, size)
+        if whole or parts:
+            parts.append(f"{whole} {unit}" if whole else "")
+    return " ".join(filter(None, parts[:units])) or "under 1 s"
+
+
 def words(text: str) -> list[str]:
     """The words by which a Text is found: runs of letters and digits, without case or accents."""
     plain = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
@@ -85,6 +108,11 @@ def words(text: str) -> list[str]:
         if not "\N{COMBINING GRAVE ACCENT}" <= character <= "\N{COMBINING LATIN SMALL LETTER X}"
     )
     return [word[:WORD_CHARACTERS] for word in spaced.split()]
+
+
+def json_text(data: bytes) -> str:
+    """A file as it was saved: on Windows, that may be with a byte order mark, or as UTF-16."""
+    return data.decode(json.detect_encoding(data))
 
 
 def excerpt(text: str) -> str:

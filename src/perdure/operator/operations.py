@@ -106,7 +106,7 @@ class Operation(Generic[P, R]):
         try:
             checked = msgspec.structs.asdict(msgspec.convert(given, self.arguments, strict=False))
         except msgspec.ValidationError as error:
-            raise InvalidArgument(str(error)) from None
+            raise InvalidArgument(self._explain(str(error))) from None
 
         def act() -> Awaitable[R]:
             return self.function(desk, **checked)  # type: ignore[call-arg]
@@ -117,6 +117,14 @@ class Operation(Generic[P, R]):
         facts = {name: value for name, value in given.items() if name != self.audits}
         return await desk.node.audit.perform_named(
             self.name, desk.namespace.name, str(target), facts, desk.actor, act
+        )
+
+    def _explain(self, fault: str) -> str:
+        fault, _, place = fault.replace("`", "").partition(" - at $.")
+        if place:
+            return f"{place}: {fault[0].lower()}{fault[1:]}"
+        return (
+            f"{fault}; the arguments are: {', '.join(self.arguments.__struct_fields__) or 'none'}"
         )
 
 

@@ -21,6 +21,10 @@ class RemoteOperator:
     def __init__(self, client: httpx.AsyncClient, namespace: str, token: str | None) -> None:
         """The client's `base_url` says where the routes are."""
         self._client = client
+        if not namespace or namespace != namespace.strip() or not namespace.isprintable():
+            raise InvalidArgument(f"{namespace!r} is not the name of a namespace")
+        if token and not token.strip().isprintable():  # The library's own error would quote it.
+            raise InvalidArgument("the token has a line break or a control character in it")
         self._headers = {b"x-namespace": namespace.encode()}
         if token:
             self._headers[b"authorization"] = f"Bearer {token.strip()}".encode()

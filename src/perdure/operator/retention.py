@@ -174,10 +174,14 @@ def _read_period(period: str) -> int:
     if text == FOREVER:
         return 0
     hint = f"write a retention as 30d, 12h or {FOREVER}"
+    # Zero may mean "keep none" or "keep all". Ten years as 120m must not become two hours.
+    ambiguous = InvalidArgument(f"{literals.excerpt(period)!r} is ambiguous: {hint}")
+    if re.fullmatch(r"[0-9.]+\s*m?", text):
+        raise ambiguous
     try:
-        span = literals.span(re.sub(r"(?<=\d)\s*(?:(d)ays?|(h)ours?)\b", r"\1\2", text))
+        span = literals.length(text)
     except ValueError:
         raise InvalidArgument(f"{literals.excerpt(period)!r} is not a period: {hint}") from None
-    if text.isdigit() or not span:  # Zero may mean "keep none" as well as "keep all".
-        raise InvalidArgument(f"{literals.excerpt(period)!r} is ambiguous: {hint}")
+    if not span:
+        raise ambiguous
     return min(span, LONGEST)

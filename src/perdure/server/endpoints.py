@@ -12,6 +12,7 @@ from starlette.types import Scope
 
 from perdure.api.errors import Code, InvalidArgument, ServiceError
 from perdure.core.limits import REQUEST_BYTES
+from perdure.core.literals import json_text
 from perdure.engine import Engine
 from perdure.operator import statuses
 from perdure.operator.operations import LocalOperator, Operation
@@ -66,7 +67,7 @@ async def _given(request: Request) -> dict[str, Any]:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
             raise InvalidArgument(f"send the body as Content-Type: {JSON}")
         try:
-            given |= msgspec.json.decode(body, type=dict[str, Any])
+            given |= msgspec.json.decode(json_text(body), type=dict[str, Any])
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"the body is not a JSON object: {error}") from None
     return given

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from perdure.core import activities, contracts, mishaps
 from perdure.core.ledger import attributes_of
+from perdure.core.literals import show_span
 from perdure.core.records import (
     Activity,
     Child,
@@ -17,7 +18,7 @@ from perdure.core.records import (
     Timer,
     WorkflowTask,
 )
-from perdure.core.time import SECOND, Instant, Nanos
+from perdure.core.time import Instant
 from perdure.engine.calls.roles import APPLICATIONS
 from perdure.operator.operations import Desk, operation
 from perdure.operator.reports import Report, moment
@@ -36,7 +37,6 @@ _UNKNOWN_TYPE = re.compile(
     re.IGNORECASE,
 )
 _GOES_ON = "The run then goes on by itself."
-_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
 class Diagnosis(Report, frozen=True):
@@ -73,7 +73,7 @@ async def diagnose(snapshot: Snapshot, service: Service) -> list[Finding]:
         else:
             what = f"Activity {activities.type_of(task)!r}"
             place = task.queue, QueueKind.ACTIVITY
-            own = list(_of_activity(task, what, snapshot.now))
+            own = list(_of_activity(task, what, snapshot.now, service))
         if task.ready_at:
             waiting = await service.explain(*place, run.pin, snapshot.workflow_id, what)
             # A queue that nobody serves matters more than the error of an earlier attempt.
@@ -124,13 +124,15 @@ def _of_workflow_task(snapshot: Snapshot, task: WorkflowTask) -> Iterator[Findin
         )
 
 
-def _of_activity(activity: Activity, what: str, now: Instant) -> Iterator[Finding]:
+def _of_activity(
+    activity: Activity, what: str, now: Instant, service: Service
+) -> Iterator[Finding]:
     queue = activity.queue
     if activity.pause:
         step = "Let it go on with `temporal activity unpause`, or `unpause()` in the SDK."
         yield Finding("activity_paused", f"{what} is paused.", step, True, None, queue)
     elif activity.is_held:
-        look = span_text(activity.attempt_scheduled_at - now)
+        look = show_span(activity.attempt_scheduled_at - now)
         sentence = f"{what} is held back by its open circuit breaker, for {look} or more."
         step = "Fix what makes such activities fail. The first probe to succeed lets them all go."
         yield Finding("breaker_open", sentence, step, True, moment(activity.scheduled_at), queue)
@@ -139,12 +141,15 @@ def _of_activity(activity: Activity, what: str, now: Instant) -> Iterator[Findin
     elif activity.mishaps:
         yield _retrying(activity, what, now)
     elif activity.started_at:
-        worker, age = activity.worker, span_text(now - activity.started_at)
+        worker, age = activity.worker, show_span(now - activity.started_at)
         sentence = f"{what} has been running on worker {worker!r} for {age}."
-        step = f"Wait: the attempt times out in {span_text(activity.due_at - now)}."
+        if heard_at := service.silent_since(queue, worker):
+            silence = show_span(now - heard_at)
+            sentence = f"{what} is with worker {worker!r}, which has been silent for {silence}."
+        step = f"Wait: the attempt times out in {show_span(activity.due_at - now)}."
         yield Finding("activity_running", sentence, step, False, moment(activity.started_at), queue)
     elif activity.attempt_scheduled_at > now and not (activity.pause or activity.is_held):
-        sentence = f"{what} begins in {span_text(activity.attempt_scheduled_at - now)}."
+        sentence = f"{what} begins in {show_span(activity.attempt_scheduled_at - now)}."
         yield Finding("activity_delayed", sentence, "Nothing to do.", task_queue=queue)
 
 
@@ -155,7 +160,7 @@ def _retrying(activity: Activity, what: str, now: Instant) -> Finding:
     if activity.started_at:
         then = f"{attempt} is running"
     elif activity.attempt_scheduled_at > now:
-        then = f"{attempt} begins in {span_text(activity.attempt_scheduled_at - now)}"
+        then = f"{attempt} begins in {show_span(activity.attempt_scheduled_at - now)}"
     else:
         then = f"{attempt} is due"
     if last.kind in (mishaps.NO_ANSWER, mishaps.NO_HEARTBEAT):
@@ -180,7 +185,7 @@ def _retrying(activity: Activity, what: str, now: Instant) -> Finding:
 
 
 def _outrun(what: str, due_at: Instant, now: Instant, queue: str) -> Finding:
-    sentence = f"{what} outran its lease {span_text(now - due_at)} ago, and is not yet retried."
+    sentence = f"{what} outran its lease {show_span(now - due_at)} ago, and is not yet retried."
     step = "If this lasts, check that an engine is running, or use `perdure workflow repair`."
     return Finding("lease_expired", sentence, step, True, moment(due_at), queue)
 
@@ -196,7 +201,7 @@ def _waits(snapshot: Snapshot, *, is_idle: bool) -> Iterator[Finding]:
         snapshot.all(Timer),
     )
     for delay in delays:
-        sentence = f"The run begins in {span_text(delay.due_at - now)}, after its delay."
+        sentence = f"The run begins in {show_span(delay.due_at - now)}, after its delay."
         yield Finding("waiting_to_start", sentence, "Nothing to do.")
     if children:
         child, more = children[0], f" and {len(children) - 1} more" * (len(children) > 1)
@@ -204,7 +209,7 @@ def _waits(snapshot: Snapshot, *, is_idle: bool) -> Iterator[Finding]:
         link = RunLink(child.workflow_id, "")
         yield Finding("waiting_for_child", sentence, "Ask why of the child.", related=link)
     if timers:
-        left = span_text(min(timer.due_at for timer in timers) - now)
+        left = show_span(min(timer.due_at for timer in timers) - now)
         sentence = (
             f"The run waits for a timer that fires in {left}" + f", and takes {takes}" * bool(takes)
         )
@@ -229,7 +234,7 @@ async def _ending(desk: Desk, snapshot: Snapshot) -> Finding:
     told, step = attributes_of(event), "Nothing to do."
     verb = {"cancelled": "was cancelled", "terminated": "was terminated"}.get(status)
     sentence = (
-        f"The run {verb or status.replace('_', ' ')} {span_text(snapshot.now - run.closed_at)} ago"
+        f"The run {verb or status.replace('_', ' ')} {show_span(snapshot.now - run.closed_at)} ago"
     )
     if status == "failed":
         cause = told.failure
@@ -244,16 +249,6 @@ async def _ending(desk: Desk, snapshot: Snapshot) -> Finding:
     link = RunLink(snapshot.workflow_id, successor) if successor else None
     step = f"Look at the run that followed it, {successor}." if successor else step
     return Finding(status, f"{sentence}.", step, False, moment(run.closed_at), related=link)
-
-
-def span_text(span: Nanos) -> str:
-    """To the two largest units, as in "2 d 3 h"."""
-    seconds, parts = max(0, round(span / SECOND)), list[str]()
-    for unit, size in _UNITS:
-        whole, seconds = divmod(seconds, size)
-        if whole or parts:
-            parts.append(f"{whole} {unit}" if whole else "")
-    return " ".join(parts[:2]).strip() or "under 1 s"
 
 
 def _error(mishap: Mishap) -> str:
