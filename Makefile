@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH"
 # Named for all that .venv is made from, so new pins or a moved checkout make it anew.
 VENV := .venv/made-from-$(firstword $(shell { pwd; cat pyproject.toml requirements-dev.txt; } | cksum))
 
-.PHONY: help demo test lint format bench simulate statements clean compiled programs
+.PHONY: help demo test lint format bench drills simulate statements clean compiled programs
 
 help:
 	@echo 'make demo    watch a workflow outlive its worker and its server'
@@ -21,6 +21,7 @@ help:
 	@echo 'make lint    check style, types and the direction of imports'
 	@echo 'make format  fix what ruff can fix'
 	@echo 'make bench   measure Perdure beside its peers; ARGS=--help lists the options'
+	@echo 'make drills  strike real processes with faults, under load; ARGS=--help lists the drills'
 	@echo 'make simulate  run thousands of seeded stories of faults; ARGS=--help lists the options'
 	@echo 'make statements  read real and spoiled scans of balance sheets'
 	@echo 'make clean   remove what these targets put in this directory'
@@ -43,6 +44,10 @@ format: .venv/with-tools
 
 bench: .venv/with-peers .tools/bin/restate-server compiled programs
 	@$(RUN) python -m bench $(ARGS)
+
+drills: .venv/with-tools compiled
+	@scripts/install-programs drills
+	@$(RUN) python -m drills.live $(ARGS)
 
 simulate: compiled
 	@$(RUN) python -m drills.simulation $(ARGS)
