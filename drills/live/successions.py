@@ -30,9 +30,12 @@ async def promotion(drill: Drill, *, standby_first: bool) -> None:
     lease = await Lease.of_new_order(drill, site.nodes[0])
     if standby_first:
         await asyncio.to_thread(standby.crash)
-        await asyncio.sleep(PAST_LEASES_S)
+        unready = [node.becomes("not_ready") for node in site.nodes]
+        await asyncio.gather(*unready, asyncio.sleep(PAST_LEASES_S))
         waiting = primary.execute("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
-        drill.prove(waiting, f"{len(waiting)} commits were waiting for the standby")
+        drill.prove(
+            waiting, f"{len(waiting)} commits were waiting for the standby, and no node was ready"
+        )
     await asyncio.to_thread(primary.crash)
     drill.start_stopwatch()
     if standby_first:

@@ -10,7 +10,7 @@ from temporalio.api.workflowservice import v1 as api
 import perdure
 from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.engine import Engine
-from perdure.store import open_database, sessions
+from perdure.store import notes, open_database, sessions
 from perdure.store import postgres as store
 from perdure.store.database import change, fetch
 from tests.harness import Postgres, eventually, free_port
@@ -87,6 +87,30 @@ async def test_a_promoted_standby_takes_over():
             rows = await database.read(fetch("SELECT name FROM namespaces ORDER BY id"))
             assert [name for (name,) in rows] == ["before", "after"]
             await database.close()
+
+
+async def test_a_primary_whose_commits_wait_for_a_standby_is_not_ready(monkeypatch):
+    def await_standbys(names):
+        primary.execute(f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+        primary.execute("SELECT pg_reload_conf()")
+
+    async def is_held():
+        writes.append(asyncio.create_task(database.write(notes.put("note", len(writes)))))
+        try:
+            await database.check()
+        except Unavailable as error:
+            return "waiting for a synchronous standby" in str(error)
+        return False
+
+    monkeypatch.setattr(store, "STANDBY_PATIENCE_S", 0.05)
+    with Postgres() as primary:
+        database, writes = await open_database(primary.url()), []
+        await_standbys("absent")
+        await eventually(is_held)
+        await_standbys("")
+        await asyncio.gather(*writes)
+        await database.check()
+        await database.close()
 
 
 async def test_a_server_that_hangs_is_given_up_on_and_then_used_again(postgres, monkeypatch):

@@ -38,6 +38,12 @@ RECLAIM_S = 45
 # Connections of each kind, so that no number of reads can keep a commit waiting.
 READS, WRITES, SEARCHES = 4, 3, 3
 LOOK_S = 0.25
+# Without its synchronous standby a server still reads, and holds every commit for ever.
+STANDBY_PATIENCE_S = 5.0
+HELD_COMMITS = (
+    "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    " AND query_start < clock_timestamp() - make_interval(secs => $1)"
+)
 
 SETTINGS = {
     "search_path": "perdure",
@@ -125,9 +131,10 @@ class Postgres:
         await asyncio.sleep(LOOK_S)
 
     async def check(self) -> Instant:
-        [(read_only, missing, micros)] = await self.read(
+        [(read_only, needs_standby, missing, micros)] = await self.read(
             fetch(
                 "SELECT current_setting('transaction_read_only') = 'on',"
+                " current_setting('synchronous_standby_names') <> '',"
                 " ARRAY(SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NULL),"
                 " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
                 self._tables,
@@ -139,6 +146,8 @@ class Postgres:
         if missing:
             what = "every table" if missing == self._tables else ", ".join(missing)
             raise Unavailable(f"PostgreSQL: {what} is missing from the schema perdure")
+        if needs_standby and await self.read(fetch(HELD_COMMITS, STANDBY_PATIENCE_S)):
+            raise Unavailable("PostgreSQL: commits are waiting for a synchronous standby")
         return int(micros) * 1000
 
     async def reclaim(self) -> int:
