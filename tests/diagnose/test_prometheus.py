@@ -21,9 +21,11 @@ def own_samples(client):
 
 
 async def test_the_metrics_follow_the_work(watch):
+    assert (await watch.scrape()).value("perdure_cached_workflows") == 0
     run = await watch.start()
     watch.node.clock.advance(30 * SECOND)
     found = await watch.scrape()
+    assert found.value("perdure_cached_workflows") == 1
     assert found.value("perdure_tasks", kind="workflow", state="ready") == 1
     assert found.value("perdure_pending_starts") == found.value("perdure_uncovered_queues") == 1
     assert 30 <= found.value("perdure_backlog_age_seconds", kind="workflow") < 60

@@ -1,7 +1,7 @@
 """Workflows in memory: those that calls are using, and a bounded number used lately."""
 
 import asyncio
-from collections import OrderedDict, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -112,6 +112,10 @@ class Cache:
             slot = self.busy[key] = self._idle.pop(key) if key in self._idle else Slot(key)
             self._idle_bytes -= slot.idle_bytes
         return slot
+
+    def count(self) -> Counter[int]:
+        """By namespace."""
+        return Counter(namespace_id for namespace_id, _ in (*self.busy, *self._idle))
 
     def drop_idle(self, key: Key, unless_version: int) -> None:
         slot = self._idle.get(key)

@@ -10,6 +10,7 @@ If another process wrote first, the workflow is dropped and its operations are d
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from itertools import islice
@@ -202,6 +203,9 @@ class Writer:
         for slot in list(self._cache.busy.values()):
             for operation in [*slot.parked, *slot.undecided]:
                 self._end_wait(slot, operation)
+
+    def count_cached(self) -> Counter[int]:
+        return self._cache.count()
 
     @property
     def is_settled(self) -> bool:

@@ -55,6 +55,7 @@ REHEARSAL = Metric("perdure_last_rehearsal_timestamp_seconds", "When one was las
 
 # Of this process, since it started: take `sum` over nodes.
 DATABASE_UP = Metric("perdure_database_up", "1 if this node can read and write its database.")
+CACHED = Metric("perdure_cached_workflows", "Workflows in this node's memory.")
 ADDED = Metric("perdure_tasks_added_total", "Tasks that joined a queue.", "counter", KIND)
 DISPATCHED = Metric("perdure_tasks_dispatched_total", "Tasks that workers took.", "counter", KIND)
 FAILED = Metric("perdure_tasks_failed_total", "Attempts that failed.", "counter", KIND)
@@ -92,10 +93,11 @@ async def read_metrics(desk: Desk, namespace: str | None = None) -> str:
         labels=["namespace", "kind"],
     )
     tallies, backend = desk.node.tallies, await health.probe_backend(desk)
-    visible = _visible(desk, namespace)
+    visible, cached = _visible(desk, namespace), desk.node.writer.count_cached()
     for each in visible:
         found = await health.examine(replace(desk, namespace=each), backend, health.USUAL_PATIENCE)
-        for metric, value, labels in (*_of_fleet(found), *_of_process(tallies.own(each.id))):
+        own = *_of_process(tallies.own(each.id)), CACHED(cached[each.id])
+        for metric, value, labels in (*_of_fleet(found), *own):
             families[metric].add_metric([each.name, *(labels[n] for n in metric.labels)], value)
         for kind, mark in zip(KIND["kind"], marks.DISPATCHED, strict=True):
             histogram = tallies.own_waits(each.id, mark)
