@@ -13,7 +13,7 @@ RUN := PATH="$(CURDIR)/.venv/bin:$(CURDIR)/.tools/bin:$$PATH"
 # Named for all that .venv is made from, so new pins or a moved checkout make it anew.
 VENV := .venv/made-from-$(firstword $(shell { pwd; cat pyproject.toml requirements-dev.txt; } | cksum))
 
-.PHONY: help demo test lint format bench drills simulate statements clean compiled programs
+.PHONY: help demo test lint format bench drills simulate soak statements clean compiled programs
 
 help:
 	@echo 'make demo    watch a workflow outlive its worker and its server'
@@ -24,6 +24,7 @@ help:
 	@echo 'make drills  strike real processes with faults, under load; ARGS=--help lists the drills'
 	@echo 'make simulate  run thousands of seeded stories of faults; ARGS=--help lists the options'
 	@echo 'make statements  read real and spoiled scans of balance sheets'
+	@echo 'make soak    hold a mixed load for 30 minutes, and judge it; ARGS=--help lists the options'
 	@echo 'make clean   remove what these targets put in this directory'
 
 demo: compiled
@@ -51,6 +52,9 @@ drills: .venv/with-tools compiled
 
 simulate: compiled
 	@$(RUN) python -m drills.simulation $(ARGS)
+
+soak: .venv/with-tools compiled programs
+	@$(RUN) python -m drills.soak $(ARGS)
 
 statements: .venv/with-tools compiled programs
 	@$(RUN) python -m pytest -q -s -rs tests/isir/statements/trials.py $(ARGS)

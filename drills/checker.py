@@ -70,8 +70,9 @@ async def check(
     ledger: Iterable[Entry],
     replay: Callable[[Run], Awaitable[None]] = replay_with_perdure,
     operator: Operator | None = None,
+    among: str = "",
 ) -> list[Finding]:
-    """The ledger must hold every order of the client's namespace."""
+    """The ledger must hold every order of the namespace, or all that the filter `among` lists."""
     findings: list[Finding] = []
     runs: list[Run] = []
     cut_short: set[str] = set()
@@ -93,7 +94,7 @@ async def check(
             await replay(run)
         except Exception as error:
             findings.append(Finding(UNREPLAYABLE, run.workflow_id, str(error)))
-    findings += _against_list(runs, await _listed(client))
+    findings += _against_list(runs, await _listed(client, among))
     return findings + (await ask_upkeep(operator) if operator else [])
 
 
@@ -259,8 +260,8 @@ async def _chain(client: perdure.Client, workflow_id: str, run_id: str) -> list[
     return [] if run_id else chain
 
 
-async def _listed(client: perdure.Client) -> list:
-    request = rpc.ListWorkflowExecutionsRequest(namespace=client.connection.namespace)
+async def _listed(client: perdure.Client, query: str) -> list:
+    request = rpc.ListWorkflowExecutionsRequest(namespace=client.connection.namespace, query=query)
     listed = []
     while True:
         page = await client.connection.call(request, rpc.ListWorkflowExecutionsResponse)
