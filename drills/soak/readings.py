@@ -61,7 +61,7 @@ async def of_operator(site: Site) -> Sample:
         "repair candidates selected": stats.repair.selected_total_candidates,
         "repair candidate age, ms": stats.repair.max_task_candidate_age_ms,
         "missing run age, ms": stats.repair.max_missing_run_age_ms,
-        "repair scan pressure": stats.repair.scan_pressure,
+        "repair scan pressure": int(stats.repair.scan_pressure),
         "projections needing a rebuild": stats.projections.needs_rebuild,
         "history events": stats.history.events,
         "longest history, events": stats.history.max_event_count,
