@@ -32,6 +32,10 @@ class UnusableDatabase(PerdureError):
     """The database cannot be opened, or is not one that this release may touch."""
 
 
+class OutdatedSchema(UnusableDatabase):
+    """The database needs a migration, which only a node or `perdure migrate` may make."""
+
+
 class ServiceError(PerdureError):
     """A refused call. `detail` is the message from `temporal.api.errordetails` that SDKs read."""
 

@@ -9,7 +9,7 @@ from cyclopts import App
 
 from perdure.cli.options import Flag, Seconds
 from perdure.cli.records import print_json, print_table, when
-from perdure.cli.targets import HERE, Target
+from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:
     from perdure.operator.health import Health
@@ -37,9 +37,13 @@ def doctor(
     redis
         With --db, a redis:// URL to try. A server tries its own.
     """
-    from perdure.operator.doctor import diagnose
+    from perdure.api.errors import OutdatedSchema
+    from perdure.operator.doctor import diagnose, of_outdated
 
-    found = target.work(lambda operator: operator(diagnose), redis=redis)
+    try:
+        found = target.work(lambda operator: operator(diagnose), redis=redis)
+    except OutdatedSchema as error:
+        found = of_outdated(target.db or DEFAULT_DB, error)
     if target.json:
         print_json(found)
     else:

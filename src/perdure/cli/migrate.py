@@ -19,7 +19,7 @@ def migrate(*, db: Db = "perdure.db", json: Json = False) -> None:
     async def work(database: "Database") -> tuple[str, int]:  # Opening it has done the work.
         return database.name, await database.read(schema.applied())
 
-    name, version = on_database(db, work, create=True)
+    name, version = on_database(db, work, schema.Leave.CREATE_OR_MIGRATE)
     if json:
         print_json({"database": name, "schema_version": version})
     else:

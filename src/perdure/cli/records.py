@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import msgspec
 from cyclopts import Parameter
 
+from perdure.store.schema import Leave
+
 if TYPE_CHECKING:
     from perdure.store.database import Database
 
@@ -18,14 +20,14 @@ Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
 Record = Mapping[str, object]
 
 
-def on_database(db: str, work: Callable[["Database"], Awaitable[T]], *, create: bool = False) -> T:
+def on_database(db: str, work: Callable[["Database"], Awaitable[T]], leave: Leave = Leave.USE) -> T:
     """No engine is started, so no workflow moves because of this."""
     import asyncio
 
     from perdure.store import open_database
 
     async def run() -> T:
-        database = await open_database(db, create=create)
+        database = await open_database(db, leave)
         try:
             return await work(database)
         finally:

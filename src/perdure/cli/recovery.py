@@ -10,6 +10,7 @@ from perdure.cli.targets import DEFAULT_DB
 if TYPE_CHECKING:
     from perdure.operator.restores import Restore
 
+UNRECORDED = "Health will not show it: the database takes no writes, or has an older schema."
 NEXT = """
 Before traffic returns:
   1. Revoke again any token that was revoked after the backup: perdure token list
@@ -38,7 +39,7 @@ def backup(folder: Path, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
     size, seconds = made.manifest.size_bytes / 1e6, made.manifest.duration_ms / 1000
     print(f"Backed up {made.manifest.source} to {made.path}: {size:.1f} MB in {seconds:.1f} s.")
     if not made.recorded:
-        print("Health will not show it: the database takes no writes, or has an older schema.")
+        print(UNRECORDED)
 
 
 def restore(folder: Path, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
@@ -78,7 +79,8 @@ def rehearse_restore(
     from perdure.operator import restores
 
     result = asyncio.run(restores.rehearse(folder, db, into))
-    _report(result, json, "Restored a scratch copy", "Health now shows this rehearsal.")
+    following = "Health now shows this rehearsal." if result.recorded else UNRECORDED
+    _report(result, json, "Restored a scratch copy", following)
 
 
 def _report(result: "Restore", json: bool, done: str, following: str) -> None:

@@ -42,6 +42,7 @@ def create(
     from perdure.engine.namespaces import DEFAULT
     from perdure.store import is_missing_file
     from perdure.store.database import Database
+    from perdure.store.schema import Leave
 
     if namespace and all_namespaces:
         raise InvalidArgument(
@@ -56,7 +57,7 @@ def create(
 
     # Only `default` is in a new database, so a token for another must mean an existing one.
     fits_new = {each.strip() for each in scope or ()} <= {DEFAULT}
-    credential, secret, where = on_database(db, work, create=fits_new)
+    credential, secret, where = on_database(db, work, Leave.CREATE if fits_new else Leave.USE)
     print(
         f"Created the {role} token {credential.name!r} for {_scope(credential)} in {where}{new}.\n"
         "Its secret is shown only this once.",

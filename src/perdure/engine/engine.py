@@ -24,6 +24,7 @@ from perdure.engine.node import Caller, Node, Settings
 from perdure.store import open_database, schedules
 from perdure.store.channels import Channel, channels_for
 from perdure.store.database import Database
+from perdure.store.schema import Leave
 from perdure.store.work import next_deadline
 
 CHECK_S = 2
@@ -51,7 +52,8 @@ class Engine:
         """Open a SQLite path, ":memory:" or a PostgreSQL URL, creating the tables if need be."""
         settings = settings or Settings()
         channels = channels_for(db, settings.redis_url)
-        database = await open_database(db, create=not settings.visiting)
+        leave = Leave.USE if settings.visiting else Leave.CREATE_OR_MIGRATE
+        database = await open_database(db, leave)
         return await cls.start(database, channels, settings, clock or Clock(), Ids())
 
     @classmethod

@@ -70,7 +70,7 @@ class Settings:
     suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
     topology: Topology = EMBEDDED
     redis_url: str | None = field(default=None, repr=False)
-    # For a short command: it creates no database, and takes no duty that it would soon drop.
+    # For a short command: it creates and migrates nothing, and takes no duty that it would drop.
     visiting: bool = False
 
 

@@ -72,12 +72,7 @@ async def back_up(db: str, destination: Path) -> Backup:
         dumps.flush(destination.parent)
     except OSError as error:
         raise FailedPrecondition(f"cannot write {destination}: {error.strerror}") from None
-    recorded = False
-    if manifest.schema_version == schema.latest():  # Opening an older one would migrate it.
-        with suppress(PerdureError):
-            await record(db, BACKUP, manifest.record)
-            recorded = True
-    return Backup(str(destination), manifest, recorded)
+    return Backup(str(destination), manifest, await record(db, BACKUP, manifest.record))
 
 
 async def check(folder: Path) -> Manifest:
@@ -112,12 +107,16 @@ def identify(site: Site) -> Plan[tuple[int, str]]:
     return found, next((each.uuid for each in (yield from namespaces.load_all())), "")
 
 
-async def record(db: str, name: str, evidence: Report) -> None:
-    database = await open_database(db, create=False)
-    try:
-        await database.write(notes.put(name, evidence))
-    finally:
-        await database.close()
+async def record(db: str, name: str, evidence: Report) -> bool:
+    """Return whether that worked. Not if the database takes no writes, or has an older schema."""
+    with suppress(PerdureError):
+        database = await open_database(db, schema.Leave.USE)
+        try:
+            await database.write(notes.put(name, evidence))
+        finally:
+            await database.close()
+        return True
+    return False
 
 
 def ms_since(began: float) -> int:
@@ -134,7 +133,7 @@ async def _write(
         raise FailedPrecondition(f"back up {site.name} with the release that wrote it")
     for name, save in saves.items():
         (folder := stage / PARTS_FOLDER / name).mkdir(parents=True)
-        database = await open_database(db, create=False)
+        database = await open_database(db, schema.Leave.USE)
         try:
             await save(database, folder)
         finally:

@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
 from typing import Any, Literal, TypeAlias
 
-from perdure.api.errors import Unavailable, UnusableDatabase
+from perdure.api.errors import OutdatedSchema, Unavailable, UnusableDatabase
 from perdure.core.credentials import Role
 from perdure.core.limits import MIB
 from perdure.core.time import MILLISECOND, SECOND
+from perdure.core.topology import EMBEDDED
 from perdure.engine.node import Node
 from perdure.operator.findings import Status, worst
 from perdure.operator.operations import ANY_NODE, Desk, operation
@@ -50,6 +51,12 @@ async def diagnose(desk: Desk) -> Diagnosis:
     found += await probe(node, [wake_ups])
     backend = probes.kind_of(node.database)
     return Diagnosis(status_of(found), version("perdure"), backend, found, node.topology.describe())
+
+
+def of_outdated(db: str, error: OutdatedSchema) -> Diagnosis:
+    """No engine may open such a database, so the other probes cannot be made."""
+    found = [Probe(schema_version.__name__, "error", str(error))]
+    return Diagnosis("error", version("perdure"), probes.kind_at(db), found, EMBEDDED.describe())
 
 
 async def probe(node: Node, trials: Iterable[Trial]) -> list[Probe]:

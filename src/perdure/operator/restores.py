@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from perdure.api.errors import FailedPrecondition, InvalidArgument, PerdureError
 from perdure.core import leases
 from perdure.engine import Engine, Settings
@@ -27,10 +29,12 @@ from perdure.store.workflows import Key
 
 
 class Restore(Report, frozen=True):
-    # Whether every step succeeded. Only then is it recorded.
+    # Whether every step succeeded.
     ok: bool
     database: str
     record: RestoreRecord
+    # Whether health will show it.
+    recorded: bool
 
 
 async def restore(folder: Path, db: str) -> Restore:
@@ -51,9 +55,8 @@ async def rehearse(folder: Path, live_db: str, scratch_db: str | None) -> Restor
         raise InvalidArgument("give --into the URL of an empty PostgreSQL database to rehearse in")
     with tempfile.TemporaryDirectory(prefix="perdure-rehearsal-") as scratch:
         result = await _restore(folder, manifest, scratch_db or f"{scratch}/perdure.db", began)
-    if result.ok:
-        await backups.record(live_db, REHEARSAL, result.record)
-    return result
+    recorded = result.ok and await backups.record(live_db, REHEARSAL, result.record)
+    return replace(result, recorded=recorded)
 
 
 async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> Restore:
@@ -77,7 +80,7 @@ async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> R
             await engine.node.database.write(notes.put(RESTORE, record))
     finally:
         await engine.close()
-    return Restore(ok, site.name, record)
+    return Restore(ok, site.name, record, ok)
 
 
 async def _verify(engine: Engine, folder: Path, manifest: Manifest) -> list[Step]:

@@ -5,26 +5,29 @@ import re
 
 from perdure.api.errors import UnusableDatabase
 from perdure.store.database import Database
+from perdure.store.schema import Leave
 
 
 def is_postgres(target: str) -> bool:
     return target.startswith(("postgresql://", "postgres://"))
 
 
-async def open_database(target: str | os.PathLike[str], *, create: bool = True) -> Database:
-    """Open a SQLite path, ":memory:" or a PostgreSQL URL, and bring its schema up to date."""
+async def open_database(
+    target: str | os.PathLike[str], leave: Leave = Leave.CREATE_OR_MIGRATE
+) -> Database:
+    """Open a SQLite path, ":memory:" or a PostgreSQL URL, with its schema up to date."""
     target = os.fspath(target)
-    if not create and is_missing_file(target):
+    if leave is Leave.USE and is_missing_file(target):
         raise UnusableDatabase(f"there is no database at {os.path.abspath(target)}; check --db")
     # Each driver is imported only when used, to keep start-up quick.
     if is_postgres(target):
         from perdure.store.postgres import Postgres
 
-        return await Postgres.open(target, create=create)
+        return await Postgres.open(target, leave)
     from perdure.store.sqlite import Sqlite
 
     _refuse_connection_string(target)
-    return await Sqlite.open(target)
+    return await Sqlite.open(target, leave)
 
 
 def is_missing_file(target: str) -> bool:

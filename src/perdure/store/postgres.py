@@ -86,7 +86,7 @@ class Postgres:
         self._tables = schema.tables()
 
     @classmethod
-    async def open(cls, url: str, *, create: bool = True) -> Self:
+    async def open(cls, url: str, leave: schema.Leave) -> Self:
         self = cls(Hosts(url))
         try:
             self._reads.give_back(await asyncio.wait_for(self._reads.take(), PATIENCE_S))
@@ -94,8 +94,7 @@ class Postgres:
             raise UnusableDatabase(f"cannot connect to {self.name}: {describe(error)}") from None
         try:
             found = await self.read(schema.inspect(self.name, LIST_TABLES))
-            if not (found or create):
-                raise UnusableDatabase(f"{self.name} holds no Perdure database; check --db")
+            leave.check(self.name, found)
             if found < len(schema.migrations()):
                 await self._migrate()
         except BaseException as error:

@@ -20,7 +20,11 @@ sys.exit(1)"""
 
 
 def kind_of(database: Database) -> str:
-    return "postgresql" if is_postgres(database.name) else "sqlite"
+    return kind_at(database.name)
+
+
+def kind_at(target: str) -> str:
+    return "postgresql" if is_postgres(target) else "sqlite"
 
 
 def is_file(database: Database) -> bool:

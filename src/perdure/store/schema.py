@@ -2,14 +2,33 @@
 
 import re
 from collections.abc import Mapping
+from enum import Enum, auto
 from functools import cache
 from importlib.resources import files
 from string import Template
 
-from perdure.api.errors import UnusableDatabase
+from perdure.api.errors import OutdatedSchema, UnusableDatabase
 from perdure.store.database import Plan, change, fetch
 
 VERSION_TABLE = "perdure_migrations"
+
+
+class Leave(Enum):
+    """What opening a database may do to it."""
+
+    # Neither of the others. Nodes of an older release may be running on it.
+    USE = auto()
+    CREATE = auto()
+    CREATE_OR_MIGRATE = auto()
+
+    def check(self, name: str, found: int) -> None:
+        if not found and self is Leave.USE:
+            raise UnusableDatabase(f"{name} holds no Perdure database; check --db")
+        if 0 < found < (known := len(migrations())) and self is not Leave.CREATE_OR_MIGRATE:
+            raise OutdatedSchema(
+                f"the schema of {name} is at version {found}, and this release has {known}:"
+                " run `perdure migrate`, or use the release that its nodes run"
+            )
 
 
 def migrations() -> list[str]:

@@ -136,15 +136,17 @@ class Sqlite:
         self._others_wrote_at = -LATELY_S
 
     @classmethod
-    async def open(cls, path: str) -> Self:
+    async def open(cls, path: str, leave: schema.Leave = schema.Leave.CREATE_OR_MIGRATE) -> Self:
         if "://" in path:
             scheme = path.partition("://")[0]
             raise UnusableDatabase(f"{scheme}:// is not a SQLite path or a postgresql:// URL")
         if not path.strip():
             raise UnusableDatabase("the database path is empty")
         self = cls(path if path == MEMORY else str(Path(path).expanduser().resolve()))
+        if os.path.isdir(self.name):
+            raise UnusableDatabase(f"cannot open {self.name}: it is a folder")
         try:
-            await asyncio.to_thread(self._prepare)
+            await asyncio.to_thread(self._prepare, leave)
         except apsw.NotADBError:
             raise UnusableDatabase(f"{self.name} is not a SQLite database") from None
         except apsw.Error as error:
@@ -230,13 +232,13 @@ class Sqlite:
             await self.check()  # Raises, having reconnected.
         return await connection.call(connection.run, plan)
 
-    def _prepare(self) -> None:
+    def _prepare(self, leave: schema.Leave) -> None:
         if self.name != MEMORY and os.path.exists(self.name):
             if 0 < os.path.getsize(self.name) < SMALLEST_PAGE:  # SQLite takes some for empty.
                 raise apsw.NotADBError
             # Read-only, so that a file which is not ours is not even checkpointed.
             with _closing(Connection(self.name, apsw.SQLITE_OPEN_READONLY)) as visitor:
-                visitor.run(schema.inspect(self.name, LIST_TABLES))
+                leave.check(self.name, visitor.run(schema.inspect(self.name, LIST_TABLES)))
         self._connect(apsw.SQLITE_OPEN_CREATE)
 
     def _connect(self, flags: int = 0) -> None:
