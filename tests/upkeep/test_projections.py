@@ -6,6 +6,7 @@ import pytest
 
 from perdure.operator import projections, walks
 from perdure.operator.projections import rebuild_projections, whole_rebuild
+from perdure.store import findings
 from tests.upkeep.conftest import TAGGED
 from tests.workflows.commands import child, command, complete, continue_as_new
 from tests.workflows.wire import memo
@@ -116,3 +117,20 @@ async def test_rebuild_and_survey_are_right_while_runs_change(bench):
 
     last = await whole_rebuild(bench.operator, needs_rebuild=True)
     assert (last.runs_done, last.found) == (42, {})
+
+
+async def test_a_survey_that_a_rebuild_overtakes_leaves_no_warning(memory_bench, monkeypatch):
+    bench, database = memory_bench, memory_bench.node.database
+    await bench.lose("summaries", await bench.begin(complete()))
+    write = database.write
+
+    async def rebuild_first(plan):
+        if plan.gi_code is findings.revise.__code__:
+            monkeypatch.setattr(database, "write", write)
+            assert (await whole_rebuild(bench.operator, needs_rebuild=True)).rebuilt == 1
+        return await write(plan)
+
+    monkeypatch.setattr(database, "write", rebuild_first)
+    await bench.node.survey.step_once()
+    assert database.write == write
+    assert await bench.rows("SELECT flaw FROM findings") == []

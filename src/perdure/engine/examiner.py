@@ -37,6 +37,14 @@ class Examiner:
         self, run_ids: Collection[str], orphans: Collection[Finding] = (), *, record: bool = True
     ) -> Examined:
         """Find what is wrong with these runs now, and `record` that in place of what was known."""
+        examined, new = await self._examine(run_ids, orphans, record)
+        if new:  # Whoever mended one of them before it was recorded had nothing to withdraw.
+            await self._examine({each.run_id for each in new}, (), record)
+        return examined
+
+    async def _examine(
+        self, run_ids: Collection[str], orphans: Collection[Finding], record: bool
+    ) -> tuple[Examined, set[Finding]]:
         run_ids = {*run_ids, *(each.run_id for each in orphans)}
         epoch, known, stored, found = await self._database.read(_compare(run_ids, orphans))
         if epoch != self._epoch:
@@ -56,9 +64,10 @@ class Examiner:
             elif run.run_id in unreadable:
                 detail = "an event or a pending item of it cannot be read"
                 found.append(Finding(run.run_id, Flaw.BROKEN_HISTORY, *key, run.started_at, detail))
-        if record and known != set(found):
-            await self._database.write(findings.revise(known - set(found), set(found) - known))
-        return Examined(stored, found, gaps)
+        gone, new = (known - set(found), set(found) - known) if record else (set(), set())
+        if gone or new:
+            await self._database.write(findings.revise(gone, new))
+        return Examined(stored, found, gaps), new
 
     async def _gaps(self, runs: list[tuple[Key, Run]]) -> tuple[dict[str, list[Gap]], set[str]]:
         """By run ID, with the IDs of the runs whose rows cannot be decoded."""
