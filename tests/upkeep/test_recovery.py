@@ -11,9 +11,13 @@ from pathlib import Path
 import pytest
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound, PerdureError
+from perdure.core.credentials import Credential, Role
 from perdure.engine import Engine
 from perdure.operator import backups, recovery
 from perdure.operator.backups import back_up
+from perdure.operator.health import read_health
+from perdure.operator.namespaces import create_namespace
+from perdure.operator.operations import LocalOperator
 from perdure.operator.recovery import Part, recovery_evidence
 from perdure.operator.restores import rehearse, restore
 from perdure.store import dumps, epochs, schema
@@ -191,6 +195,21 @@ async def test_parts_are_saved_put_back_and_can_fail_a_rehearsal(filed, folder, 
     assert (put_back, result.ok) == (["scan"], False)
     assert [step.message for step in result.record.steps if not step.ok] == ["a page is missing"]
     assert (await recovery_evidence(await filed.desk())).last_restore_rehearsal is None
+
+
+async def test_a_token_sees_only_its_own_namespaces_steps_of_a_rehearsal(filed, folder):
+    await filed.start()
+    await filed.operator(create_namespace, "acme")
+    await back_up(live := filed.node.database.name, folder)
+    await rehearse(folder, live, None)
+
+    async def seen_by(namespaces):
+        token = Credential("1", "ann", Role.READER, namespaces, b"", 0)
+        health = await LocalOperator(filed.engine, "acme", token)(read_health)
+        return {step.namespace for step in health.recovery.last_restore_rehearsal.steps}
+
+    assert await seen_by(frozenset({"acme"})) == {"acme"}
+    assert await seen_by(None) == {None, "default", "acme"}
 
 
 async def test_mistakes_get_one_clear_line(filed, folder, tmp_path, reopen):

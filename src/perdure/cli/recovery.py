@@ -89,7 +89,12 @@ def _report(result: "Restore", json: bool, done: str, following: str) -> None:
         print_json(result)
     else:
         steps = [
-            {"step": step.name, "status": "ok" if step.ok else "FAILED", "message": step.message}
+            {
+                "step": step.name,
+                "namespace": step.namespace,
+                "status": "ok" if step.ok else "FAILED",
+                "message": step.message,
+            }
             for step in record.steps
         ]
         print_table(steps, "")

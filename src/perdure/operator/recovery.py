@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from perdure.engine import Engine
 from perdure.operator.operations import Desk
 from perdure.operator.reports import Report
@@ -48,6 +50,8 @@ class Step(Report, frozen=True):
     name: str
     ok: bool
     message: str
+    # Null if it is about the whole database.
+    namespace: str | None = None
 
 
 class RestoreRecord(Report, frozen=True):
@@ -66,11 +70,17 @@ class RecoveryEvidence(Report, frozen=True):
 
 
 async def recovery_evidence(desk: Desk) -> RecoveryEvidence:
+    def visible(record: RestoreRecord | None) -> RestoreRecord | None:
+        """Steps name runs, queues and feeds. One about the whole database may name anyone's."""
+        return record and replace(
+            record, steps=[step for step in record.steps if desk.may_see(step.namespace or "")]
+        )
+
     def read() -> Plan[RecoveryEvidence]:
         return RecoveryEvidence(
             (yield from notes.load(BACKUP, BackupRecord)),
-            (yield from notes.load(REHEARSAL, RestoreRecord)),
-            (yield from notes.load(RESTORE, RestoreRecord)),
+            visible((yield from notes.load(REHEARSAL, RestoreRecord))),
+            visible((yield from notes.load(RESTORE, RestoreRecord))),
         )
 
     return await desk.node.database.read(read())

@@ -91,10 +91,7 @@ async def _verify(engine: Engine, folder: Path, manifest: Manifest) -> list[Step
     }
 
     async def everywhere(name: str, act: Callable[[Operator], Awaitable[str]]) -> list[Step]:
-        return [
-            await _step(name if len(operators) == 1 else f"{name} in {where}", partial(act, each))
-            for where, each in operators.items()
-        ]
+        return [await _step(name, partial(act, each), where) for where, each in operators.items()]
 
     async def put_back(name: str) -> str:
         if put := PARTS[name].restore:
@@ -110,11 +107,11 @@ async def _verify(engine: Engine, folder: Path, manifest: Manifest) -> list[Step
     return steps + await everywhere("health", _health)
 
 
-async def _step(name: str, act: Callable[[], Awaitable[str]]) -> Step:
+async def _step(name: str, act: Callable[[], Awaitable[str]], namespace: str | None = None) -> Step:
     try:
-        return Step(name, True, await act())
+        return Step(name, True, await act(), namespace)
     except PerdureError as error:
-        return Step(name, False, str(error))
+        return Step(name, False, str(error), namespace)
 
 
 async def _release(engine: Engine, leased: set[Key], epoch: int) -> str:
