@@ -12,7 +12,8 @@ from perdure.engine import Engine
 
 Name = TypeVar("Name")
 
-TURNS = 15
+# The first turn compiles the templates.
+WARM_UPS, TURNS = 1, 15
 SMALL_RUN_EVENTS = 50
 
 
@@ -44,7 +45,7 @@ async def open_in_turns(pages: dict[Name, tuple[str, str]]) -> dict[Name, Openin
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
         tab = await browser.new_page()
-        for _ in range(1 + TURNS):
+        for _ in range(WARM_UPS + TURNS):
             for name, (url, shown) in pages.items():
                 started_s = time.perf_counter()
                 reply = await tab.goto(url)
@@ -54,8 +55,7 @@ async def open_in_turns(pages: dict[Name, tuple[str, str]]) -> dict[Name, Openin
                 served_ms = timing["responseStart"] - timing["requestStart"]
                 timings[name].append(Opening(loaded_ms, served_ms))
         await browser.close()
-    # The first turn compiles the templates.
     return {
-        name: Opening(*map(statistics.median, zip(*turns[1:], strict=True)))
+        name: Opening(*map(statistics.median, zip(*turns[WARM_UPS:], strict=True)))
         for name, turns in timings.items()
     }

@@ -50,6 +50,7 @@ def _verdicts(start: Start, runs: int, events: int) -> Iterator[report.Row]:
                 f"list {of_list}": ("workflows", "tbody tr:nth-child(20)"),
                 f"failed {of_list}": ("workflows?view=failed", "tbody .badge.bad"),
                 f"running {of_list}": ("workflows?view=running", "tbody .badge.busy"),
+                f"sorted {of_list}": ("workflows?sort=-duration", "tbody tr:nth-child(20)"),
                 f"overview {of_list}": ("", "#tiles"),
             }.items():
                 wanted[title, size] = f"http://{server.address}/waterline/{path}", shown

@@ -9,7 +9,8 @@ from urllib.parse import urlencode
 
 import perdure
 from perdure import feeds
-from perdure.engine import Engine, credentials
+from perdure.core.topology import Topology
+from perdure.engine import Engine, Settings, credentials
 from perdure.operator.operations import LocalOperator
 from perdure.operator.queue_controls import set_breaker
 from perdure.operator.runs.listing import list_runs
@@ -69,8 +70,9 @@ class Shop:
 
 
 @asynccontextmanager
-async def open_shop(database=":memory:", mark="", *, stocked=True):
-    engine = await Engine.open(database)
+async def open_shop(database=":memory:", mark="", *, stocked=True, roles=None):
+    settings = Settings(topology=Topology.of_server(roles)) if roles else Settings()
+    engine = await Engine.open(database, settings)
     connection = Connection(engine, "default", embedded=True)
     connection.identity += mark
     async with perdure.Client(connection) as client, listen(engine, port=0) as address:

@@ -1,4 +1,4 @@
-"""Walks through the console in Chromium. One browser serves them all."""
+"""Walks through the console in Chromium. One tab serves them all."""
 
 import re
 import shutil
@@ -27,31 +27,50 @@ AXE = Path(__file__).parents[1] / "typescript/node_modules/axe-core/axe.min.js"
 MARKUP = "'\"></textarea></title></pre><img class=injected src=x onerror=alert(1)>`{{7*7}}`&amp;/.."
 # The narrowest of each layout, down to a phone.
 WIDTHS = (1160, 900, 360)
+# Without these, Chromium makes a new frame at each navigation, and emulates a graphics card.
+THRIFT = ["--disable-features=RenderDocument", "--disable-gpu", "--disable-software-rasterizer"]
+# Shows another page in the same window, where axe-core is already compiled.
+SWAP = """async url => {
+    const reply = await fetch(url), page = parse(await reply.text());
+    document.head.querySelector("title").replaceWith(...page.head.querySelectorAll("title, img"));
+    document.body = page.body;
+    document.querySelectorAll("main details").forEach(each => each.open = true);
+    return reply.status;
+}"""
 expect.set_options(timeout=30_000)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def browser():
+async def tab():
     names = ("chromium", "chromium-browser", "google-chrome")
     if not (program := next(filter(None, map(shutil.which, names)), None)):
         missing("Chromium is not installed")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program)
-        yield browser
+        browser = await playwright.chromium.launch(executable_path=program, args=THRIFT)
+        yield await browser.new_page()
         await browser.close()
 
 
 @fixture
-async def page(browser):
+async def page(tab):
     """It fails its test at a script's error, a breach of the policy, or a request elsewhere."""
     faults = []
-    async with await browser.new_context() as context:
-        page = await context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
-        page.on("request", lambda r: "//127.0.0.1:" in r.url or faults.append(r.url))
-        yield page
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: faults.append(dialog),
+        "console": lambda m: "Content Security" in m.text and faults.append(m.text),
+        "request": lambda r: "//127.0.0.1:" in r.url or faults.append(r.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    await tab.set_viewport_size({"width": 1280, "height": 720})
+    await tab.emulate_media(color_scheme="light")
+    yield tab
+    await tab.evaluate("paused = true")
+    await tab.context.set_offline(False)
+    await tab.context.clear_cookies()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert faults == []
 
 
@@ -162,19 +181,17 @@ async def test_reader_signs_in_under_a_prefix_and_sees_no_actions(page, shop):
         await page.goto(f"{root}/workflow?id=waiting")
         await expect(button(page, "Terminate")).to_be_visible()
         await credentials.revoke(shop.engine.node.database, operator)
-        await expect(page.get_by_label("Token")).to_be_visible()
+        await expect(page.get_by_role("alert")).to_contain_text("You were signed out")
 
 
 async def test_every_page_keeps_markup_as_text_fits_a_phone_and_passes_axe(page):
     async with open_shop(mark=MARKUP) as shop:
+        await page.goto(shop.url())
+        await page.keyboard.press("p")  # A refresh would disturb axe.
         for url in shop.pages():
             await page.set_viewport_size({"width": 1280, "height": 800})
             await page.emulate_media(color_scheme="light")
-            assert (await page.goto(url)).status < 500
-            await page.keyboard.press("p")  # A refresh would disturb axe.
-            await page.evaluate(
-                "document.querySelectorAll('main details').forEach(d => d.open = true)"
-            )
+            assert await page.evaluate(SWAP, url) < 500
             assert await page.locator(".injected").count() == 0, url
             if not url.endswith("/nodes"):
                 assert "class=injected" in await page.locator("main").inner_html(), url
@@ -231,6 +248,8 @@ async def test_outage_marks_the_figures_stale_until_it_ends(page, shop, monkeypa
         await page.evaluate("refresh()")
         await expect(page.get_by_role("alert")).to_have_text(re.compile("disk is gone.*stale"))
         await expect(page.get_by_role("link", name="waiting", exact=True)).to_be_visible()
+        await page.reload()
+        await expect(page.locator("#pulse")).to_have_text("Retrying")
     await page.evaluate("refresh()")
     await expect(page.locator("#pulse")).to_have_text("Live")
     await page.context.set_offline(True)

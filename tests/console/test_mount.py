@@ -1,6 +1,9 @@
 """The routes inside another application."""
 
-from contextlib import asynccontextmanager
+import asyncio
+import shlex
+from contextlib import asynccontextmanager, suppress
+from html import unescape
 
 import httpx
 import pytest
@@ -8,6 +11,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 import perdure
+from perdure import cli
 from perdure.core.credentials import Role
 from perdure.engine import credentials
 from perdure.server import Console, keyring
@@ -45,8 +49,33 @@ async def test_no_one_is_served_without_a_token(client, base):
         assert (await http.get("/api/health")).status_code == 200
         refused = await http.get("/api/namespaces")
         assert refused.status_code == 401
-        assert "perdure token create" in refused.text
+        assert "database in memory" in refused.text
         assert (await http.get("/api/namespaces", headers=await token_for(client))).is_success
+
+
+async def test_developer_is_told_the_command_for_a_first_token(tmp_path, caplog, capsys):
+    path = tmp_path / "my shop.db"
+    async with perdure.connect(path) as first:
+        await first.namespaces.register("shop")
+    async with (
+        perdure.connect(path, namespace="shop") as client,
+        browsing(host_of(Console(client))) as http,
+    ):
+        for route in ("/waterline/", "/waterline/api/v2/health"):
+            told = unescape((await http.get(route)).text)
+            assert "token create me --role operator --db 'my shop.db' --namespace shop" in told
+            assert str(tmp_path) not in told
+
+        async def is_logged():
+            return "token create" in caplog.text
+
+        await eventually(is_logged)
+        with suppress(SystemExit):
+            await asyncio.to_thread(cli.app, shlex.split(caplog.text.split("`")[1])[1:])
+        bearer = {"Authorization": f"Bearer {capsys.readouterr().out.strip()}"}
+        health = await http.get("/waterline/api/v2/health", headers=bearer)
+        assert (health.status_code, health.json()["namespace"]) == (200, "shop")
+        assert "my shop.db" not in (await http.get("/waterline/")).text
 
 
 async def test_host_that_authenticates_is_trusted_until_there_is_a_token(client, monkeypatch):

@@ -8,11 +8,16 @@ import httpx
 import pytest
 from lxml import html
 
+from perdure.api.errors import Unavailable
+from perdure.core import contracts
 from perdure.core.credentials import Role
+from perdure.core.time import SECOND
+from perdure.operator import stats
 from perdure.operator.queues import describe_task_queue
 from perdure.operator.runs.details import describe_run
 from perdure.server import CannotListen, Exposure, keyring
 from perdure.server.console.apart import listen_apart
+from perdure.server.console.pages import workflows
 from perdure.server.console.routing import HANDLERS
 from perdure.store import audit
 from tests.console.shop import PICTURE, open_shop
@@ -89,8 +94,8 @@ async def test_every_page_reads_the_same_apart(browser, database):
             assert [each.text_content() for each in titles[0]] == [
                 each.text_content() for each in titles[1]
             ]
-        stats = await browser.get(f"{root}api/stats", headers={"X-Namespace": "staging"})
-        assert stats.json()["namespace"] == "default"
+        pinned = await browser.get(f"{root}api/stats", headers={"X-Namespace": "staging"})
+        assert pinned.json()["namespace"] == "default"
         await browser.open(f"{root}?namespace=staging", 403)
 
 
@@ -153,6 +158,82 @@ async def test_commands_need_a_reason_and_are_recorded_with_it(browser, shop):
         shop.url("workflow", id="declined"), "query_run?id=declined&name=heard"
     )
     assert outcome(asked) == (200, "The answer:")
+
+
+async def test_actions_are_recorded_under_the_tokens_name_near_and_apart(browser, shop):
+    token = await lock(shop, browser, Role.OPERATOR)
+    async with apart(shop.address) as far:
+        for root, page, action, target in [
+            (shop.url(), "feeds", "replay_feed", "ledger"),
+            (far, "queue?name=orders", "pause_task_queue", "orders"),
+            (shop.url(), "schedules", "resume_schedule", "nightly"),
+            (far, "workflow?id=lost", "terminate_run", "lost"),
+        ]:
+            browser.cookies.clear()
+            await browser.submit(root, "sign-in", token=token)
+            assert outcome(await browser.submit(root + page, action, reason="why not"))[0] == 200
+            [entry] = await shop.engine.node.database.search(audit.newest(1))
+            assert (entry.actor, entry.target, entry.outcome) == (
+                "token:the operator",
+                target,
+                "ok",
+            )
+        feeds = (await browser.open(f"{far}feeds")).text_content()
+        assert "A replay is waiting for the poller." in feeds
+
+
+async def test_worker_is_asked_for_a_contract_that_was_not_recorded(browser, shop, monkeypatch):
+    monkeypatch.setattr(contracts, "of", lambda run: None)
+
+    async def ask_a_worker(name):
+        page = await browser.open(shop.url("workflow", id=name))
+        assert "approve" not in page.get_element_by_id("messages").text_content()
+        [link] = page.xpath("//a[. = 'Ask a worker']/@href")
+        return (await browser.open(urljoin(page.base_url, link))).get_element_by_id("messages")
+
+    assert "discount" in (await ask_a_worker("waiting")).xpath(".//button/text()")
+    assert "'ordres'" in (await ask_a_worker("lost")).find_class("note")[0].text_content()
+
+
+async def test_slow_sorts_are_offered_only_for_a_narrow_list(browser, database, monkeypatch):
+    monkeypatch.setattr(workflows, "SORTED_RUNS", 2)
+
+    async def listed(**fields):
+        page = await browser.open(shop.url("workflows", **fields))
+        said = bool(page.xpath("//*[@id='unsorted']"))
+        return [each.text for each in page.find_class("name")], len(page.xpath("//th/a")), said
+
+    async with open_shop(database, stocked=False) as shop:
+        for name in ("a1", "a2", "b"):
+            await shop.client.start("order", id=name, queue="orders")
+            shop.engine.node.clock.advance(SECOND)
+        assert await listed() == (["b", "a2", "a1"], 1, False)
+        assert await listed(sort="workflow_id") == (["b", "a2", "a1"], 1, True)
+        assert await listed(sort="started_at") == (["a1", "a2", "b"], 1, False)
+        assert await listed(sort="workflow_id", id="a") == (["a1", "a2"], 4, False)
+
+
+async def test_node_without_a_role_says_so_and_does_not_claim_that_all_is_well(browser):
+    async with open_shop(stocked=False, roles=["matching"]) as shop, apart(shop.address) as far:
+        for root in (shop.url(), far):
+            overview = (await browser.open(root)).text_content()
+            assert "cannot tell whether runs are stuck" in overview
+            assert "All is well" not in overview
+            refused = await browser.open(f"{root}workflows", 503)
+            assert refused.findtext(".//h1") == "This node does not serve that"
+            assert "history_projection" in refused.text_content()
+
+
+async def test_overview_is_not_calm_if_the_database_fails_after_the_checks(
+    browser, empty, monkeypatch
+):
+    async def fail(*_):
+        raise Unavailable("the disk is gone")
+
+    monkeypatch.setattr(stats, "metrics_of", fail)
+    verdict = (await browser.open(empty.url())).get_element_by_id("verdict")
+    assert "bad" in verdict.classes
+    assert "The disk is gone" in verdict.text_content()
 
 
 async def test_queue_controls_take_effect(browser, shop):

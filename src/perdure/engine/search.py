@@ -63,6 +63,10 @@ async def count(database: Database, namespace: Namespace, wanted: Filter) -> int
     return whole.runs
 
 
+async def is_narrow(database: Database, namespace: Namespace, wanted: Filter, most: int) -> bool:
+    return await database.search(counts.is_narrow(namespace.id, wanted, most))
+
+
 def _position(token: bytes, order: int) -> pages.Position:
     try:
         issued_for, position = _decode_token(token)

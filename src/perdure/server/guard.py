@@ -14,7 +14,6 @@ from starlette.types import Message, Receive, Scope, Send
 
 from perdure.api.errors import ServiceError, Unauthenticated, Unavailable
 from perdure.engine import Engine
-from perdure.engine.namespaces import DEFAULT
 from perdure.operator.operations import LocalOperator, Operation
 from perdure.server import policy
 from perdure.server.endpoints import keep_segments, refusal
@@ -25,8 +24,10 @@ R = TypeVar("R")
 
 
 class Guard:
-    def __init__(self, routes: Starlette, keyring: Keyring) -> None:
+    def __init__(self, routes: Starlette, keyring: Keyring, home: str) -> None:
+        """`home` is the namespace of a request that names none."""
         self._routes = routes
+        self._home = home
         self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +35,7 @@ class Guard:
         authorization = headers.get("authorization", "").encode("latin-1")
         namespace = headers.get("x-namespace", "").encode("latin-1").decode(errors="replace")
         state = scope["state"] = {
-            "namespace": namespace or DEFAULT,
+            "namespace": namespace or self._home,
             "credential": None,
             "trusted": not self._keyring.required,
         }
@@ -48,7 +49,7 @@ class Guard:
         try:
             credential = await self._keyring.identify(authorization)
             if credential and action:  # Without an action, all that follows is 404 or 405.
-                policy.permit(credential, action, namespace or DEFAULT)
+                policy.permit(credential, action, namespace or self._home)
         except ServiceError as error:
             await refusal(error)(scope, receive, send)
             return

@@ -31,9 +31,15 @@ INVALID = "the token is not known here, or has been revoked"
 UNCHECKED = "credentials cannot be checked, because the database is unavailable"
 
 
+class NoTokens(Unauthenticated):
+    """No token would do, as none is in use. The message says how to make the first."""
+
+
 class Keyring:
     def __init__(self, database: Database, background: Background) -> None:
         self.required = False
+        # What callers are told while tokens are required and there are none.
+        self.first_step = ""
         self.in_use: dict[bytes, Credential] = {}
         self._database = database
         self._background = background
@@ -52,14 +58,19 @@ class Keyring:
         if not self.required:
             return None
         if not (secret := bearer(authorization)):
-            raise Unauthenticated(MISSING)
+            raise self._refusal(MISSING)
         key = digest(secret)
         if key not in self.in_use and secret.startswith(SECRET_PREFIX.encode()):
             await asyncio.sleep(max(0.0, self._read_at + READ_GAP_S - now))
             await self.read_since(now)  # It may have been created a moment ago.
         if credential := self.in_use.get(key):
             return credential
-        raise Unauthenticated(INVALID)
+        raise self._refusal(INVALID)
+
+    def _refusal(self, message: str) -> Unauthenticated:
+        if self.first_step and not self.in_use:
+            return NoTokens(self.first_step)
+        return Unauthenticated(message)
 
     def recognises(self, authorization: bytes) -> bool:
         """Whether the header holds a token that is sure to be in use, without asking anyone."""

@@ -1,17 +1,27 @@
 """The console and the operator API, inside an application that embeds the engine."""
 
+import logging
+import shlex
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote, unquote
 
 from starlette.responses import RedirectResponse
 from starlette.types import Receive, Scope, Send
 
+from perdure.api.errors import Unavailable
 from perdure.engine import Engine
+from perdure.engine.namespaces import DEFAULT
 from perdure.sdk.client import Client
 from perdure.sdk.errors import DefinitionError
 from perdure.server.exposure import Exposure
 from perdure.server.keyring import Keyring
 from perdure.server.web import Web
+from perdure.store.sqlite import MEMORY
+
+log = logging.getLogger("perdure.console")
 
 
 class Console:
@@ -76,14 +86,41 @@ class Console:
             )
         keyring = Keyring(engine.node.database, engine.node.background)
         keyring.required = not self._host_authenticates
+        name, namespace = engine.node.database.name, client.connection.namespace
+        # Strangers read this, so only the log says where the database is.
+        keyring.first_step = _first_step(
+            "postgresql://..." if "://" in name else Path(name).name, namespace
+        )
+        engine.node.background.spawn(_warn_if_shut(keyring, _first_step(name, namespace)))
         engine.node.background.repeat(keyring.follow_once)
         return Web(
             engine,
             keyring,
             self._allowed_hosts,
             host_authenticates=self._host_authenticates,
-            home=client.connection.namespace,
+            home=namespace,
         )
+
+
+def _first_step(database: str, namespace: str) -> str:
+    if database == MEMORY:
+        return (
+            "this console needs a token, and no command can add one to a database in memory."
+            " Give `perdure.connect` a file, or let your application decide who comes in:"
+            " `Console(host_authenticates=True)`"
+        )
+    where = shlex.join(["--db", database, *["--namespace", namespace] * (namespace != DEFAULT)])
+    return (
+        "this console needs a token, and its database has none yet. Make one:"
+        f" `perdure token create me --role operator {where}`"
+    )
+
+
+async def _warn_if_shut(keyring: Keyring, first_step: str) -> None:
+    with suppress(Unavailable):  # The request that came will say so.
+        await keyring.read_since(time.monotonic())
+        if keyring.required and not keyring.in_use:
+            log.warning("Perdure: %s", first_step)
 
 
 _NOT_A_CLIENT = (

@@ -25,11 +25,11 @@ class Web:
         host_authenticates: bool = False,
         home: str = DEFAULT,
     ) -> None:
-        """`home` is the namespace that the console opens on."""
+        """`home` is the namespace that the console opens on, and the API's default."""
         self._keyring = keyring
         self._allowed_hosts = allowed_hosts
         self._host_authenticates = host_authenticates
-        self._api = Guard(http.routes(engine), keyring)
+        self._api = Guard(http.routes(engine), keyring, home)
         self._pages = Pages(partial(GuardedOperator, engine, keyring), home)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -58,6 +58,8 @@ _IN_FILTERS = {STATUSES.get(number): name for name, number in attributes.STATUSE
 class RunList(Report, frozen=True):
     workflows: list[RunSummary]
     next_page_token: str | None
+    # There are more runs to read than `sort_at_most`, so only a sort by start was applied.
+    too_many_to_sort: bool = False
 
 
 class RunChain(Report, frozen=True):
@@ -82,8 +84,13 @@ async def list_runs(
     sort: Sort | None = None,
     page_size: PageSize = 50,
     next_page_token: str | None = None,
+    sort_at_most: Annotated[int, Meta(ge=1, le=10**6)] | None = None,
 ) -> RunList:
-    """List runs, newest first. Stuck runs come longest stuck first, each with its reason."""
+    """List runs, newest first. Stuck runs come longest stuck first, each with its reason.
+
+    A sort by anything but the start may read every run. With `sort_at_most`, it is left out
+    unless an index narrows the list to that many.
+    """
     asked = await search.parse(desk.node.database, desk.namespace, query, "ORDER BY")
     if sort and asked.order_by:
         raise InvalidArgument("give sort or an ORDER BY in the query, not both")
@@ -95,12 +102,19 @@ async def list_runs(
         parts.append(Within(_system("WorkflowId"), id_prefix, id_prefix + "\U0010ffff"))
     order = (Order(_system(_SORTED_BY[sort.lstrip("-")]), sort[0] == "-"),) if sort else ()
     wanted = Filter(all_of(*parts, *_in_view(view, asked.condition)), order or asked.order_by)
+    too_many = False
+    if sort_at_most and view != "stuck":  # Stuck runs have an index, and a limit, of their own.
+        too_many = not await search.is_narrow(
+            desk.node.database, desk.namespace, wanted, sort_at_most
+        )
+    if too_many and sort and sort.lstrip("-") != "started_at":
+        wanted = Filter(wanted.condition)
     token = token_bytes(next_page_token)
     if view == "stuck":
         shown, token = await stuck.page(desk, wanted, page_size, token)
     else:
         shown, token = await _page(desk, wanted, page_size, token)
-    return RunList(shown, token_text(token))
+    return RunList(shown, token_text(token), too_many)
 
 
 @operation(

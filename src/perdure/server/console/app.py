@@ -27,8 +27,9 @@ from perdure.operator.statuses import STATUS
 from perdure.server import policy
 from perdure.server.console import rendering
 from perdure.server.console.cookies import Cookies, pasted_secret
-from perdure.server.console.routing import FILES, HANDLERS, ROOT, View, Visit
+from perdure.server.console.routing import FILES, HANDLERS, ROOT, View, Visit, missing_role
 from perdure.server.endpoints import read_body
+from perdure.server.keyring import NoTokens
 
 Operators: TypeAlias = Callable[[str, str], Operator]
 """Gives the operator for a namespace and a token's secret. It applies the policy to each call."""
@@ -101,7 +102,7 @@ class Pages:
                 visit.given = await _form(request) | given
             answer = await step(visit, cookies)
         except ServiceError as error:
-            answer = _refusal(error, tried=bool(visit["token"]))
+            answer = _refusal(error, visit, cookies)
         if isinstance(answer, View):
             here = request.scope["path"].removeprefix(ROOT)
             namespaces = await self._namespaces(visit, cookies.secret)
@@ -183,7 +184,12 @@ async def _form(request: Request) -> dict[str, str]:
         raise InvalidArgument(f"the form cannot be read: {error}") from None
 
 
-def _refusal(error: ServiceError, *, tried: bool) -> View:
+def _refusal(error: ServiceError, visit: Visit, cookies: Cookies) -> View:
+    status = STATUS[error.code]
     if isinstance(error, Unauthenticated):
-        return View("sign_in.html", STATUS[error.code], refused=tried)
-    return View("problem.html", STATUS[error.code], message=str(error), code=error.code.name)
+        first_step = str(error) if isinstance(error, NoTokens) else ""
+        tried, had = visit.method == "POST" and bool(visit["token"]), bool(cookies.secret)
+        return View("sign_in.html", status, refused=tried, ended=had, first_step=first_step)
+    if lack := missing_role(error):
+        return View("problem.html", status, message=lack, code="ROLE")
+    return View("problem.html", status, message=str(error), code=error.code.name)

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 
 from starlette.responses import Response
 
-from perdure.api.errors import InvalidArgument
+from perdure.api.errors import InvalidArgument, RoleUnavailable, ServiceError
 from perdure.core.credentials import Credential, Role
 from perdure.operator.operations import Operation, Operator
 
@@ -90,6 +90,12 @@ def done(
     """An action's outcome. `link` leads to what it made, or to what comes next."""
     shown = [] if result is ... else [result]
     return View("done.html", message=message, results=shown, made=link, label=label)
+
+
+def missing_role(error: ServiceError) -> str:
+    """What the node lacks, if that is the error. From a server, only the message tells."""
+    reason, _, lack = str(error).partition(": ")
+    return lack if reason == RoleUnavailable.reason else ""
 
 
 Handler: TypeAlias = Callable[[Visit], Awaitable[View | Response]]

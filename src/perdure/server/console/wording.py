@@ -15,6 +15,7 @@ _TELLING = (
     *("workflow_type", "activity_type", "signal_name", "timer_id", "marker_name", "failure"),
     *("reason", "input", "result", "task_queue", "identity"),
 )
+_CAPITALS = ("ok", "id", "czk", "eur", "usd")
 _TONES = {
     "good": "ok active live completed accepting fired accepted",
     "busy": "running started received",
@@ -60,7 +61,9 @@ def stamp(moment: datetime) -> str:
 
 def words(name: str) -> str:
     """`timed_out` as "Timed out"."""
-    return "OK" if name == "ok" else sentence(name.replace("_", " "))
+    return sentence(
+        " ".join(each.upper() if each in _CAPITALS else each for each in name.split("_"))
+    )
 
 
 def sentence(text: str) -> str:

@@ -41,6 +41,13 @@ def read(namespace_id: int, wanted: Filter) -> Plan[list[Group]]:
     return [Group(tuple(map(_decode, wanted.group_by, values)), count) for count, *values in rows]
 
 
+def is_narrow(namespace_id: int, wanted: Filter, most: int) -> Plan[bool]:
+    """Whether some index leads to every match through at most this many runs."""
+    routes = Routes(Sql(), namespace_id, wanted.condition)
+    extents = yield from routes.measure(routes.all or [EVERY_RUN], most + 1)
+    return any(extent.entries <= most for extent in extents)
+
+
 def _total(sql: Sql, routes: Routes) -> Plan[int]:
     for route in routes.all or [EVERY_RUN]:
         if not (route.overlaps or routes.remainder(route)):  # The index alone has the answer.

@@ -1,28 +1,55 @@
 """Whether all is well."""
 
+from collections.abc import Awaitable
+from typing import Literal, TypeVar
+
+from perdure.api.errors import Unavailable
 from perdure.operator.health import read_health
 from perdure.operator.runs.listing import list_runs
-from perdure.operator.series import read_series
+from perdure.operator.series import Series, read_series
 from perdure.operator.stats import read_stats
 from perdure.server.console import charts
-from perdure.server.console.charts import Measure
-from perdure.server.console.routing import View, Visit, page
+from perdure.server.console.charts import Chart, Measure
+from perdure.server.console.routing import View, Visit, missing_role, page
+
+T = TypeVar("T")
 
 SHOWN_STUCK = 5
 
 
 @page("")
 async def overview(visit: Visit) -> View:
-    health = await visit.ask(read_health)
-    metrics = (await visit.ask(read_stats)).operator_metrics
-    if metrics is None:  # The database cannot be read, and the checks say why.
-        return View("overview.html", health=health, metrics=None, stuck=None, charts=[])
-    stuck = await visit.ask(list_runs, "stuck", page_size=SHOWN_STUCK)
-    series = await visit.ask(read_series, "day" if visit["window"] == "day" else "hour")
-    drawn = [
+    health, stats = await visit.ask(read_health), await visit.ask(read_stats)
+    metrics, stuck, series = stats.operator_metrics, None, None
+    if metrics:  # Or else the database cannot be read.
+        stuck = await _if_served(visit.ask(list_runs, "stuck", page_size=SHOWN_STUCK))
+        window: Literal["day", "hour"] = "day" if visit["window"] == "day" else "hour"
+        series = await _if_served(visit.ask(read_series, window))
+    drawn = _charts(series) if series else []
+    return View(
+        "overview.html",
+        health=health,
+        metrics=metrics,
+        outage=stats.reason,
+        stuck=stuck,
+        charts=drawn,
+    )
+
+
+async def _if_served(asking: Awaitable[T]) -> T | None:
+    """Every node can tell its health, though not every node has the roles for the rest."""
+    try:
+        return await asking
+    except Unavailable as error:
+        if missing_role(error):
+            return None
+        raise
+
+
+def _charts(series: Series) -> list[Chart]:
+    return [
         charts.counts("Starts", series, Measure("runs", "busy", lambda p: p.runs_started)),
         charts.counts("Completions", series, Measure("runs", "good", lambda p: p.runs_completed)),
         charts.counts("Failures", series, Measure("runs", "bad", lambda p: p.runs_failed)),
         *charts.delays(series),
     ]
-    return View("overview.html", health=health, metrics=metrics, stuck=stuck, charts=drawn)

@@ -7,6 +7,8 @@ from perdure.operator.runs import listing, summaries
 from perdure.server.console.routing import View, Visit, page
 
 PAGE_RUNS = 40
+# Reading this many to sort them takes about as long as the rest of the page.
+SORTED_RUNS = 2000
 
 
 @page("workflows")
@@ -25,7 +27,8 @@ async def workflows(visit: Visit) -> View:
             parent_run_id=visit["parent"],
             page_size=PAGE_RUNS,
             next_page_token=visit["page"] or None,
+            sort_at_most=SORTED_RUNS,
         )
     except InvalidArgument as error:  # Shown beside what was typed.
         return View("workflows.html", 400, found=None, mistake=str(error))
-    return View("workflows.html", found=found, mistake="")
+    return View("workflows.html", found=found, mistake="", most=SORTED_RUNS)

@@ -69,11 +69,14 @@ let paused = false;
 let freshAt = new Date();
 let aimedAt = -Infinity;
 
+// A page that opened during an outage has no figures to go stale.
+const isDown = () => Boolean(document.querySelector("#problem.down"));
+
 function showState(problem) {
   root.classList.toggle("stale", Boolean(problem));
   root.classList.toggle("paused", paused);
-  byId("pulse").textContent = problem ? "Stale" : paused ? "Paused" : "Live";
-  const told = problem ? `${problem} These figures are stale: they are from ${freshAt.toLocaleTimeString()}.` : "";
+  byId("pulse").textContent = problem ? "Stale" : paused ? "Paused" : isDown() ? "Retrying" : "Live";
+  const told = problem ? `${problem} These figures are stale: they are from ${freshAt.toISOString().slice(11, 19)} UTC.` : "";
   if (byId("outage").textContent !== told) byId("outage").textContent = told;
 }
 
@@ -97,7 +100,7 @@ async function refresh() {
   if (reply?.status === 401) return location.reload();
   if (!page?.getElementById("main") || reply.status >= 500) {
     const cause = page?.getElementById("outcome")?.textContent.trim().replace(/\.?$/, ".") ?? "";
-    if (!document.querySelector("#problem.down")) showState(`The engine cannot be reached. ${cause}`.trim());
+    if (!isDown()) showState(`The engine cannot be reached. ${cause}`.trim());
   } else if (performance.now() - aimedAt > AIM_MS || freshAt < Date.now() - PATIENCE_MS) {
     morph(document.body, page.body);
     document.title = page.title;
