@@ -369,6 +369,21 @@ async def test_stuck_runs_page_filter_and_sort(site, monkeypatch):
         await all_pages(sort="workflow_id")
 
 
+async def test_an_error_is_not_hidden_by_the_silent_attempts_after_it(memory_site):
+    wire = EngineWire(memory_site.engine, "shop")
+    name = (await wire.start()).id
+    failure = {"message": "'sku'", "application_failure_info": {"type": "KeyError"}}
+    failed = api.RespondWorkflowTaskFailedRequest(
+        namespace="default", task_token=(await wire.poll()).task_token, failure=failure
+    )
+    await memory_site.engine.call(failed, api.RespondWorkflowTaskFailedResponse)
+    await wire.poll()
+    memory_site.engine.node.clock.advance(61 * SECOND)
+    await wire.poll()
+    said = await why(memory_site, name, "workflow_task_failing", is_stuck=True)
+    assert "failed 2 times: KeyError: 'sku'." in said
+
+
 async def test_the_workflows_own_code_fails(memory_site):
     wire = EngineWire(memory_site.engine, "shop")
     name = (await wire.start()).id

@@ -148,7 +148,11 @@ def fail(
         workflow.changes.marks.append((Mark.WORKFLOW_TASK_FAILED, workflow.run.queue, 0))
         _count_failure(workflow, "WorkflowTaskFailed", name)
         kind = name.removeprefix("WorkflowTaskFailedCause")
-        _note_mishap(workflow, identity, kind, failure.message if failure else "")
+        error, message = (mishaps.kind_of(failure), failure.message) if failure else ("", "")
+        # A KeyError's message, for one, says nothing without its type.
+        _note_mishap(
+            workflow, identity, kind, message if error in message else f"{error}: {message}"
+        )
     _retry(workflow, task, abort(workflow, task, cause, failure, identity), back_off=True)
 
 

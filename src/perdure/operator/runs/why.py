@@ -93,7 +93,9 @@ def _of_workflow_task(snapshot: Snapshot, task: WorkflowTask) -> Iterator[Findin
     if task.started_at and task.due_at <= now:
         yield _outrun("The workflow's next step", task.due_at, now, run.queue)
     elif run.task_mishaps:
-        last, times = run.task_mishaps[-1], _count(run.task_failures, "time")
+        # Temporal's SDKs report only a first attempt's error, and let the later ones time out.
+        errors = [each for each in run.task_mishaps if each.kind != mishaps.NO_ANSWER]
+        last, times = (errors or run.task_mishaps)[-1], _count(run.task_failures, "time")
         if last.kind == mishaps.NO_ANSWER:
             code = "lease_expired"
             sentence = (
