@@ -3,12 +3,15 @@
 import shutil
 import statistics
 import time
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from bench.drivers.protocol import Run
 from bench.systems import Target
 from bench.workloads import expect
 from perdure.engine import Engine
+
+if TYPE_CHECKING:
+    from playwright.async_api import Page
 
 Name = TypeVar("Name")
 
@@ -41,20 +44,24 @@ async def open_in_turns(pages: dict[Name, tuple[str, str]]) -> dict[Name, Openin
     """Each page has an address, and a selector for something that it must show."""
     from playwright.async_api import async_playwright
 
-    timings: dict[Name, list[Opening]] = {name: [] for name in pages}
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        tab = await browser.new_page()
-        for _ in range(WARM_UPS + TURNS):
-            for name, (url, shown) in pages.items():
-                started_s = time.perf_counter()
-                reply = await tab.goto(url)
-                loaded_ms = (time.perf_counter() - started_s) * 1000
-                expect((reply.status, await tab.locator(shown).count() > 0), (200, True), url)
-                timing = reply.request.timing
-                served_ms = timing["responseStart"] - timing["requestStart"]
-                timings[name].append(Opening(loaded_ms, served_ms))
+        opened = await open_in(await browser.new_page(), pages)
         await browser.close()
+    return opened
+
+
+async def open_in(tab: "Page", pages: dict[Name, tuple[str, str]]) -> dict[Name, Opening]:
+    timings: dict[Name, list[Opening]] = {name: [] for name in pages}
+    for _ in range(WARM_UPS + TURNS):
+        for name, (url, shown) in pages.items():
+            started_s = time.perf_counter()
+            reply = await tab.goto(url)
+            loaded_ms = (time.perf_counter() - started_s) * 1000
+            expect((reply.status, await tab.locator(shown).count() > 0), (200, True), url)
+            timing = reply.request.timing
+            served_ms = timing["responseStart"] - timing["requestStart"]
+            timings[name].append(Opening(loaded_ms, served_ms))
     return {
         name: Opening(*map(statistics.median, zip(*turns[WARM_UPS:], strict=True)))
         for name, turns in timings.items()

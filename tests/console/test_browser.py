@@ -1,7 +1,9 @@
 """Walks through the console in Chromium. One tab serves them all."""
 
+import asyncio
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,9 @@ from playwright.async_api import async_playwright, expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from bench.drivers import pages
+from bench.plan import Plan
+from bench.suites import console as suite
 from perdure.api.errors import Unavailable
 from perdure.core.credentials import Role
 from perdure.engine import credentials
@@ -27,8 +32,8 @@ AXE = Path(__file__).parents[1] / "typescript/node_modules/axe-core/axe.min.js"
 MARKUP = "'\"></textarea></title></pre><img class=injected src=x onerror=alert(1)>`{{7*7}}`&amp;/.."
 # The narrowest of each layout, down to a phone.
 WIDTHS = (1160, 900, 360)
-# Without these, Chromium makes a new frame at each navigation, and emulates a graphics card.
-THRIFT = ["--disable-features=RenderDocument", "--disable-gpu", "--disable-software-rasterizer"]
+# Without these, Chromium emulates a graphics card.
+THRIFT = ["--disable-gpu", "--disable-software-rasterizer"]
 # Shows another page in the same window, where axe-core is already compiled.
 SWAP = """async url => {
     const reply = await fetch(url), page = parse(await reply.text());
@@ -284,6 +289,7 @@ async def test_figures_are_corrected_beside_their_page(page, shop):
     await page.keyboard.press("Enter")  # It must not press Reject.
     await button(page, "Accept").click()
     await expect(page.locator("#heading .badge")).to_have_text("Accepted")
+    await expect(page.locator(".headline")).to_have_text("Accepted by anonymous.")
     item = await shop.ask(get_review_item, "ledger", shop.item)
     assert item.decision.figures == {
         "assets": 18_402,
@@ -291,3 +297,19 @@ async def test_figures_are_corrected_beside_their_page(page, shop):
         "debts": 18_000,
         "unit": "CZK",
     }
+
+
+async def test_benchmark_compares_much_data_with_little(page, monkeypatch):
+    loop = asyncio.get_running_loop()
+
+    def here(work, *args):
+        return asyncio.run_coroutine_threadsafe(work(*args), loop).result()
+
+    monkeypatch.setattr(suite, "in_fresh_process", here)
+    monkeypatch.setattr(suite, "FEW_RUNS", 400)
+    monkeypatch.setattr(pages, "open_in_turns", partial(pages.open_in, page))
+    monkeypatch.setattr(pages, "WARM_UPS", 0)
+    monkeypatch.setattr(pages, "TURNS", 1)
+    plan = Plan(["perdure"], ["pages"], rounds=1, duration_s=0, stored_runs=100)
+    printed = await asyncio.to_thread(suite.run, plan)
+    assert len(re.findall(r"^\| .*, (loaded|served) .* \| [\d.]+x \| ≤ 3x ", printed, re.M)) == 14

@@ -253,7 +253,7 @@ async def test_downloads_are_never_pages(browser, shop):
     item = await browser.open(shop.url("item", feed="ledger", item=shop.item))
     source, picture = [
         await browser.get(urljoin(item.base_url, link))
-        for link in item.xpath("//a/@href[starts-with(., 'document')]")
+        for link in dict.fromkeys(item.xpath("//a/@href[starts-with(., 'document')]"))
     ]
     assert (picture.headers["content-type"], picture.content) == ("image/png", PICTURE)
     assert source.headers["content-type"] == "application/octet-stream"
