@@ -8,7 +8,18 @@ from types import ModuleType
 
 from bench import processes, report, versions
 from bench.plan import Plan, progress
-from bench.suites import calls, cluster, console, embedded, isir, scale, search, server, watching
+from bench.suites import (
+    calls,
+    cluster,
+    console,
+    embedded,
+    isir,
+    scale,
+    search,
+    server,
+    shapes,
+    watching,
+)
 
 SUITES = {
     "server": server,
@@ -20,7 +31,9 @@ SUITES = {
     "console": console,
     "isir": isir,
     "watching": watching,
+    "shapes": shapes,
 }
+ON_REQUEST = ["shapes"]
 
 
 def main() -> None:
@@ -28,6 +41,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.rounds < 1 or not options.duration > 0 or options.stored_runs < 200:
         parser.error("--rounds and --duration must be positive, and --stored-runs at least 200")
+    if not 0 < options.scale <= 1:
+        parser.error("--scale must be above 0 and at most 1")
     plans = {name: _plan(SUITES[name], options) for name in options.suites}
     plans = {name: plan for name, plan in plans.items() if plan.systems and plan.workloads}
     if not plans:
@@ -36,8 +51,8 @@ def main() -> None:
     # Unwind as for Ctrl-C, so that no server is left running.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     modules = ["perdure.engine", *(SUITES[name].__name__ for name in plans)]
-    if "embedded" in plans:
-        modules += [embedded.SYSTEMS[s].driver.partition(":")[0] for s in plans["embedded"].systems]
+    for name in plans.keys() & {"embedded", "shapes"}:
+        modules += [SUITES[name].SYSTEMS[s].driver.partition(":")[0] for s in plans[name].systems]
     processes.preload(modules)
 
     print(report.machine())
@@ -61,6 +76,7 @@ def _plan(suite: ModuleType, options: argparse.Namespace) -> Plan:
         rounds=options.rounds,
         duration_s=options.duration,
         stored_runs=options.stored_runs,
+        scale=options.scale,
     )
 
 
@@ -73,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
             option, nargs="+", choices=choices, metavar="NAME", help=", ".join(choices), **more
         )
 
-    names("--suites", list(SUITES), default=list(SUITES))
+    names("--suites", list(SUITES), default=[name for name in SUITES if name not in ON_REQUEST])
     names("--systems", [name for suite in SUITES.values() for name in suite.SYSTEMS])
     names("--workloads", [name for suite in SUITES.values() for name in suite.WORKLOADS])
     parser.add_argument("--all", action="store_true", help="also run what decides no target")
@@ -83,6 +99,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--stored-runs", type=int, default=100_000, help="for `stored`; default: %(default)s"
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1, help="share of the sizes of `shapes`; default: 1"
     )
     return parser
 
