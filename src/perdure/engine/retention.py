@@ -91,8 +91,12 @@ class Retention:
             await self._namespaces.change(
                 namespace, lambda found: replace(found, name=retired_name)
             )
+        rows = 0
+        for table in await self._database.read(retention.bulky_tables_with_rows(namespace.id)):
+            page = retention.clear_page(namespace.id, table)
+            rows += await self._database.write(fence.guard(page))
         runs = await self._database.read(retention.any_runs(namespace.id, self.page))
-        return _deleted(await self._delete(fence, namespace, runs, None))
+        return rows + _deleted(await self._delete(fence, namespace, runs, None))
 
     async def _delete(
         self,
