@@ -20,6 +20,7 @@ from perdure.feeds.feed import Archive, Feed
 from perdure.feeds.poller import Poller
 from perdure.feeds.projectors import Projector
 from perdure.feeds.reactions import Action, signal, signal_with_start, start
+from perdure.feeds.replica import Events
 from perdure.feeds.review import Item, ReviewQueue, Status, Sum
 from perdure.feeds.status import FeedStatus
 from perdure.feeds.tables import Draft, Table
@@ -36,6 +37,7 @@ __all__ = [
     "Doubt",
     "Draft",
     "Event",
+    "Events",
     "Feed",
     "FeedStatus",
     "Freshness",

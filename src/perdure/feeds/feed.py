@@ -23,6 +23,7 @@ from perdure.feeds.home import Home, Place
 from perdure.feeds.poller import Poller
 from perdure.feeds.projectors import Projector
 from perdure.feeds.reactions import Action, Reaction
+from perdure.feeds.replica import Events
 from perdure.feeds.review import ReviewQueue
 from perdure.feeds.status import FeedStatus, status_of
 from perdure.feeds.tables import Table
@@ -43,8 +44,9 @@ MOST_TABLES = 100
 
 @dataclass(frozen=True, slots=True)
 class Archive:
-    """What a feed keeps besides its events. Any process may use it, with or without the lease."""
+    """What a feed keeps. Any process may use it, with or without the lease."""
 
+    events: Events
     documents: Documents
     notes: Notes
     review: ReviewQueue
@@ -54,7 +56,14 @@ class Archive:
     @classmethod
     async def at(cls, place: Place, feed: str) -> Self:
         home = await Home.at(place, feed)
-        return cls(Documents(home), Notes(home), ReviewQueue(home), Budget(home), Topics(home))
+        return cls(
+            Events(home),
+            Documents(home),
+            Notes(home),
+            ReviewQueue(home),
+            Budget(home),
+            Topics(home),
+        )
 
 
 @dataclass(eq=False)
@@ -183,7 +192,8 @@ class Feed(Generic[V]):
 
     async def replay(self, client: "Client", *projectors: Projector) -> FeedStatus:
         """Build these projections again, or all, from the replica. Nothing else is run."""
-        await poller.replay(self, client, [each.name for each in projectors] or self.projectors)
+        names = [each.name for each in projectors] or self.projectors
+        await poller.replay(self, await Home.at(client, self.name), names)
         return await self.status(client)
 
     def poller(

@@ -197,9 +197,8 @@ async def polling(
         yield Poller(feed, client, tenure, source)
 
 
-async def replay(feed: "Feed[Any]", client: "Client", names: Iterable[str]) -> None:
+async def replay(feed: "Feed[Any]", home: Home, names: Iterable[str]) -> None:
     """The stored settings stay the poller's, which may have been given others than this code's."""
-    home = await Home.at(client, feed.name)
     state, _ = await home.node.database.read(home.load())
     async with holding(home, state, feed.parse, patient=False) as tenure:
         for name in names:

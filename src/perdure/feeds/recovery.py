@@ -1,4 +1,7 @@
-"""After a restore: free the leases, and prove what could not be worked out again."""
+"""After a restore: free the leases, prove what cannot be worked out again, and discard the rest.
+
+A projection has no checksum, and one that lacks a record would say "not found". So none is trusted.
+"""
 
 import asyncio
 
@@ -8,17 +11,35 @@ from perdure.feeds.events import Corrupt
 from perdure.feeds.home import OF_FEED, Home
 from perdure.feeds.status import homes_in
 from perdure.operator.recovery import Part, register
-from perdure.store.database import fetch
+from perdure.store import retention
+from perdure.store.database import Database, change, fetch
 
 
 async def verify(engine: Engine) -> str:
-    node, done = engine.node, []
-    for namespace in await node.namespaces.refresh():
-        for home in await homes_in(node, namespace.id):
-            await node.database.write(leases.revoke(home))  # Its holder is of the old database.
-            events, stored = await _verify_replica(home), await _verify_documents(home)
-            done.append(f"{home.feed}: {events:,} events and {stored:,} documents are whole")
-    return "; ".join(done) or "there is no feed"
+    node, homes, done = engine.node, await every_home(engine), []
+    for home in homes:
+        await node.database.write(leases.revoke(home))  # Its holder is of the old database.
+    for namespace_id in {home.namespace_id for home in homes}:
+        await _discard_projections(node.database, namespace_id)
+    for home in homes:
+        events, stored = await _verify_replica(home), await _verify_documents(home)
+        done.append(f"{home.feed}: {events:,} events and {stored:,} documents are whole")
+    if not done:
+        return "there is no feed"
+    return "; ".join([*done, "projections are built again by each feed's code"])
+
+
+async def every_home(engine: Engine) -> list[Home]:
+    namespaces = [each for each in await engine.node.namespaces.refresh() if not each.deleted_at]
+    return [home for each in namespaces for home in await homes_in(engine.node, each.id)]
+
+
+async def _discard_projections(database: Database, namespace_id: int) -> None:
+    query = "DELETE FROM feed_generations WHERE namespace_id = $1"
+    await database.write(change(query, namespace_id))
+    for table in "feed_records", "feed_terms":
+        while await database.write(retention.clear_page(namespace_id, table)):
+            pass
 
 
 async def _verify_replica(home: Home) -> int:

@@ -5,16 +5,19 @@ While IDs rise, telling new events from old costs no look-up either.
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, cast
 
 import msgspec
 from msgspec.structs import replace
 
+from perdure.api.errors import NotFound
 from perdure.core.time import SECOND, Instant
 from perdure.feeds.events import Batch, Corrupt, Event, EventId, SourceError
 from perdure.feeds.home import OF_FEED, FeedState, Home, encode
+from perdure.feeds.topics import Topics
 from perdure.store.database import Plan, change, fetch
 
 CHUNK_EVENTS = 1000
@@ -42,6 +45,23 @@ class Sorted(NamedTuple):
     new: list[Event]
     # Each has an ID that the replica holds with other content.
     conflicting: list[Event]
+
+
+@dataclass(frozen=True, slots=True)
+class Events:
+    """For workflows, which are better given an event's ID than what it says."""
+
+    _home: Home
+
+    async def get(self, id: EventId) -> Event | None:
+        """None if its topic is withheld. Raises `NotFound` if the replica has no such event."""
+        home = self._home
+        state, _ = await home.node.database.read(home.load())
+        could_be = isinstance(id, str) == state.has_text_ids
+        if not (could_be and (event := (await _stored(home, state, {id})).get(id))):
+            raise NotFound(f"the feed {home.feed!r} has no event {id!r}")
+        is_withheld = event.about is not None and await Topics(home).withheld([event.about])
+        return None if is_withheld else event
 
 
 def check(reply: object, state: FeedState) -> Batch:
@@ -75,19 +95,19 @@ def check(reply: object, state: FeedState) -> Batch:
     return batch
 
 
-def chunks_that_may_hold(home: Home, state: FeedState, events: Sequence[Event]) -> Plan[list[int]]:
+def chunks_that_may_hold(home: Home, state: FeedState, ids: Collection[EventId]) -> Plan[list[int]]:
     if state.has_text_ids:
         rows = yield from fetch(
             "SELECT (SELECT last_position FROM feed_text_ids"
             f" WHERE {OF_FEED} AND id = given.id) FROM given",
             *home.key,
             columns="id bytea",
-            given=[(str(event.id).encode(),) for event in events],
+            given=[(str(id).encode(),) for id in ids],
         )
         return sorted({position for (position,) in rows if position})
     if (greatest := state.greatest_id) is None:
         return []
-    if not (old := [event.id for event in events if cast(int, event.id) <= greatest]):
+    if not (old := [id for id in ids if cast(int, id) <= greatest]):
         return []
     rows = yield from fetch(
         f"SELECT last_position FROM feed_chunks WHERE {OF_FEED}"
@@ -97,20 +117,24 @@ def chunks_that_may_hold(home: Home, state: FeedState, events: Sequence[Event]) 
     return [position for (position,) in rows]
 
 
+async def _stored(home: Home, state: FeedState, ids: set[EventId]) -> dict[EventId, Event]:
+    read = home.node.database.read
+    found: dict[EventId, Event] = {}
+    for position in await read(chunks_that_may_hold(home, state, ids)):
+        [chunk] = await read(chunks_after(home, position - 1, 1))
+        found |= {event.id: event for event in chunk.unpack() if event.id in ids}
+    return found
+
+
 async def sort_out(home: Home, state: FeedState, events: Sequence[Event]) -> Sorted:
     """Drop the repeats, within the batch too. An event that fills an old gap is new."""
-    read = home.node.database.read
-    known: dict[EventId, bytes] = {}
-    for position in await read(chunks_that_may_hold(home, state, events)):
-        wanted = {event.id for event in events}
-        [chunk] = await read(chunks_after(home, position - 1, 1))
-        known |= {event.id: event.data for event in chunk.unpack() if event.id in wanted}
+    known = await _stored(home, state, {event.id for event in events})
     found = Sorted([], [])
     for event in events:
         if event.id not in known:
-            known[event.id] = event.data
+            known[event.id] = event
             found.new.append(event)
-        elif known[event.id] != event.data:
+        elif known[event.id].data != event.data:
             found.conflicting.append(event)
     return found
 

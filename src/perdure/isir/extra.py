@@ -7,6 +7,10 @@ from perdure.api.errors import PerdureError
 MODULES = ("lxml", "numpy", "PIL", "pypdfium2")
 
 
+def missing() -> list[str]:
+    return [name for name in MODULES if not find_spec(name)]
+
+
 def require() -> None:
-    if missing := [name for name in MODULES if not find_spec(name)]:
-        raise PerdureError(f"this needs {', '.join(missing)}: pip install 'perdure[isir]'")
+    if names := missing():
+        raise PerdureError(f"this needs {', '.join(names)}: pip install 'perdure[isir]'")

@@ -9,6 +9,7 @@ for _module in [
     "feeds.operations",
     "feeds.recovery",
     "isir.lookup",
+    "isir.recovery",
     "operator.attributes",
     "operator.builds",
     "operator.callers",
