@@ -1,7 +1,9 @@
 """Crashes, rivals and pauses: each event is stored and applied once."""
 
 import asyncio
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -94,6 +96,26 @@ async def test_a_holder_that_wakes_after_losing_its_lease_writes_nothing(open_si
     assert (after.checkpoint, after.events, after.review) == (31, 7, before.review)
     assert len(stale.asked) == 2
     assert await balances(feed, successor.client) == {"ann": 7}
+
+
+async def test_a_process_that_was_stopped_wakes_and_writes_nothing(site, database, bank):
+    command = [sys.executable, "-m", "tests.feeds.pausing", database]
+    feed = bank.feed()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert os.WIFSTOPPED(
+                (await asyncio.to_thread(os.waitpid, process.pid, os.WUNTRACED))[1]
+            )
+            skip(site, 15)
+            await feed.once(site.client)
+            process.send_signal(signal.SIGCONT)
+            assert (await asyncio.to_thread(process.communicate, timeout=60))[0] == "lost\n"
+        finally:
+            process.kill()
+
+    status = await feed.status(site.client)
+    assert (bank.asked[0], status.checkpoint, status.events, status.problems) == (5, 31, 7, [])
+    assert await balances(feed, site.client) == {"ann": 7}
 
 
 async def test_once_gives_up_on_a_holder_that_is_alive(memory_site, bank):

@@ -5,7 +5,9 @@ from perdure import feeds
 from perdure.api.errors import Unavailable
 from perdure.feeds import reactions
 from perdure.feeds.operations import list_review_items
+from perdure.operator.namespaces import update_namespace
 from tests.feeds.bank import Bank, payment
+from tests.feeds.conftest import skip
 from tests.harness import eventually
 
 
@@ -124,3 +126,24 @@ async def test_what_went_out_beside_a_failure_is_not_sent_again_once_its_run_is_
     await reacting(bank, lambda _: feeds.start("audit", queue="q")).once(client)
 
     assert [run.id async for run in client.list()] == ["bank/notify/1"]
+
+
+async def test_what_was_in_doubt_for_longer_than_retention_is_not_sent_again(site, monkeypatch):
+    client, bank = site.client, Bank([payment(1)])
+    feed = reacting(bank, lambda _: feeds.start("audit", queue="q"))
+    await site.local(update_namespace, "default", retention_days=1)
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="it died"):
+        patch.setattr(reactions, "_commit", crash)
+        await feed.once(client)
+    await client.handle("bank/notify/1").terminate()
+    skip(site, 86_401)
+    await site.engine.node.retention.purge_once(site.engine.node.clock.now())
+    assert await client.count() == 0
+
+    bank.events.append(payment(2))
+    status = await feed.once(client)
+
+    assert [run.id async for run in client.list()] == ["bank/notify/2"]
+    assert [problem.kind for problem in status.problems] == ["undelivered"]
+    [item] = (await site.local(list_review_items, "bank")).items
+    assert item.subject.startswith("event 1,") and "may or may not" in item.reason

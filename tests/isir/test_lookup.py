@@ -7,6 +7,7 @@ import pytest
 from perdure import feeds
 from perdure.core.credentials import Role
 from perdure.engine import credentials
+from perdure.isir import sync
 from perdure.store import audit
 from tests.harness import eventually
 from tests.isir.messages import CASE, entry, event, person, strike_off
@@ -53,6 +54,12 @@ async def test_unknown_in_a_partial_replica(copy):
     found = await copy.lookup(DEBTOR)
     assert (found.answer, found.doubts) == ("found", ["partial"])
     assert "There may be more" in found.message
+
+
+async def test_unknown_from_the_moment_that_an_empty_replica_is_begun_anew(copy):
+    await copy.sync(person(ic=STRANGER), after=7)
+    async with sync.declare(sync.Options("")).poller(copy.site.client, after=sync.BEGINNING):
+        await assert_unknown(copy, "never_caught_up")
 
 
 async def test_unknown_while_too_far_behind(copy):

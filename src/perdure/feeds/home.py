@@ -49,6 +49,13 @@ class Fault(Struct, frozen=True):
         return f"{self.summary}: {self.detail}" if self.detail else self.summary
 
 
+class Sending(Struct, frozen=True):
+    """Requests for the events up to this position may have gone out, since this moment."""
+
+    position: int
+    since: Instant
+
+
 class Progress(Struct, frozen=True):
     """Of a projector or a reaction."""
 
@@ -59,6 +66,8 @@ class Progress(Struct, frozen=True):
     fault: Fault | None = None
     # Of a reaction that has stopped: requests for later events that went out beside the failed one.
     sent: frozenset[str] = frozenset()
+    # Of a reaction, from before it sends until it has written down what became of each request.
+    sending: Sending | None = None
 
 
 class FeedState(Struct, frozen=True):

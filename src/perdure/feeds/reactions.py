@@ -2,7 +2,8 @@
 
 A reaction has its own place in the replica, which no replay moves. What it asks for is sent before
 that place is committed, under a request ID made from the event's. After a crash it is sent again,
-and the engine, which stores request IDs with their effects, knows it for a repeat.
+and the engine, which stores request IDs with their effects, knows it for a repeat. Retention
+deletes those with their runs, so a request that has been in doubt for that long goes to review.
 """
 
 import asyncio
@@ -15,12 +16,13 @@ import msgspec
 from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as rpc
 
-from perdure.api.errors import AlreadyExists, NotFound, PerdureError
+from perdure.api.errors import AlreadyExists, NotFound, PerdureError, Unavailable
 from perdure.core.fields import check_id
 from perdure.core.signals import receipt_key
+from perdure.core.time import SECOND
 from perdure.feeds import documents, review
 from perdure.feeds.events import Event
-from perdure.feeds.home import OF_FEED, Fault, Home, Progress, encode
+from perdure.feeds.home import OF_FEED, Fault, Home, Progress, Sending, encode
 from perdure.feeds.tenure import Stretch, Tenure, moved
 from perdure.store.database import Plan, change, fetch
 from perdure.store.workflows import load_receipts
@@ -39,8 +41,14 @@ Request: TypeAlias = (
     | rpc.SignalWithStartWorkflowExecutionRequest
 )
 
+_FORGOTTEN = (
+    "It may or may not have been sent: the poller was interrupted, and the namespace's retention"
+    " has passed since, so the engine might not know a repeat."
+)
 # Sent at once, so that they share commits.
 MOST_REQUESTS = 256
+# A request ID must be remembered until its repeat has arrived, by any process's clock.
+_SENDING_TIME = 300 * SECOND
 _REPLIES: dict[type[Request], Any] = {
     rpc.StartWorkflowExecutionRequest: rpc.StartWorkflowExecutionResponse,
     rpc.SignalWorkflowExecutionRequest: rpc.SignalWorkflowExecutionResponse,
@@ -164,18 +172,33 @@ async def react_once(tenure: Tenure, client: "Client", reactions: Sequence[React
 async def _advance(tenure: Tenure, client: "Client", reaction: Reaction, old: Progress) -> None:
     home, state = tenure.home, tenure.state
     stretch = await tenure.stretch_after(old.position, state)
-    count, sent = 0, set(old.sent)
+    count, sent, progress = 0, set(old.sent), old
     while True:
         errands, count, fault = _plan(home, client, reaction, stretch, count)
+        refused: list[tuple[_Errand, str]] = []
+        doubt = progress.sending
         if errands:
-            await tenure.renew()  # A holder that was paused learns of it before it sends.
+            sending = Sending(old.position + count, home.now())
+            if doubt:
+                sending = Sending(max(sending.position, doubt.position), doubt.since)
+            # A holder that was paused also learns of it here, before it sends.
+            await tenure.write(_save(home, reaction.name, replace(progress, sending=sending)))
             sent |= await home.node.database.read(_signalled(home, errands))
-        refused: list[tuple[_Errand, PerdureError]] = []
-        if failed := await _send_all(client, errands, sent, refused):
-            count, error = failed
-            fault = Fault.of(error, home.now(), stretch.events[count].id)
+            if doubt and await _may_be_forgotten(home, doubt):
+                for each in errands:
+                    id = each.request.request_id
+                    if old.position + each.offset < doubt.position and id not in sent:
+                        refused.append((each, _FORGOTTEN))
+            unsure = {each.request.request_id for each, _ in refused}
+            due = [each for each in errands if each.request.request_id not in unsure]
+            if failed := await _send_all(client, due, sent, refused):
+                count, error = failed
+                fault = Fault.of(error, home.now(), stretch.events[count].id)
+                doubt = sending if isinstance(error, Unavailable) else doubt
         sent -= {each.request.request_id for each in errands if each.offset < count}
         progress = replace(moved(old, stretch, count, fault, state), sent=frozenset(sent))
+        if doubt and doubt.position > progress.position:
+            progress = replace(progress, sending=doubt)
         undelivered = [(stretch.events[e.offset], e, why) for e, why in refused if e.offset < count]
         await tenure.write(_commit(home, reaction, progress, undelivered))
         if fault := progress.fault:
@@ -183,6 +206,11 @@ async def _advance(tenure: Tenure, client: "Client", reaction: Reaction, old: Pr
             log.error("reaction_stopped", extra=facts | {"reason": fault.summary})
         if fault or count == len(stretch.values):
             return
+
+
+async def _may_be_forgotten(home: Home, sending: Sending) -> bool:
+    retention = (await home.node.namespaces.by_id(home.namespace_id)).retention
+    return 0 < retention <= home.now() - sending.since + _SENDING_TIME
 
 
 def _plan(
@@ -226,7 +254,7 @@ async def _send_all(
     client: "Client",
     errands: list[_Errand],
     sent: set[str],
-    refused: list[tuple[_Errand, PerdureError]],
+    refused: list[tuple[_Errand, str]],
 ) -> tuple[int, PerdureError] | None:
     """Each workflow gets its requests in order. Return the earliest that failed."""
     by_workflow: dict[str, list[_Errand]] = {}
@@ -241,7 +269,7 @@ async def _send_all(
                 sent.add(errand.request.request_id)
             except (AlreadyExists, NotFound) as error:  # Waiting would not help.
                 if not (errand.attaches and isinstance(error, AlreadyExists)):
-                    refused.append((errand, error))
+                    refused.append((errand, f"The engine refused it: {error}"))
             except PerdureError as error:
                 return errand.offset, error
         return None
@@ -254,11 +282,10 @@ def _commit(
     home: Home,
     reaction: Reaction,
     progress: Progress,
-    undelivered: list[tuple[Event, _Errand, PerdureError]],
+    undelivered: list[tuple[Event, _Errand, str]],
 ) -> Plan[None]:
-    for event, errand, error in undelivered:
+    for event, errand, reason in undelivered:
         subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
-        reason = f"The engine refused it: {error}"
         yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event, reason)
     yield from _save(home, reaction.name, progress)
 

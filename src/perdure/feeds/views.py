@@ -54,7 +54,9 @@ class Freshness(Report, frozen=True):
 
 def freshness_of(state: FeedState, live: Generation, now: Instant) -> Freshness:
     progress = live.progress
-    lag = max(0, now - progress.current_at) if progress.current_at else None
+    # An empty replica may have been begun anew, further back, since the projector last looked.
+    current_at = min(progress.current_at, state.caught_up_at)
+    lag = max(0, now - current_at) if current_at else None
     doubts = {
         Doubt.PARTIAL: state.is_partial,
         Doubt.NEVER_CAUGHT_UP: lag is None,
@@ -65,7 +67,7 @@ def freshness_of(state: FeedState, live: Generation, now: Instant) -> Freshness:
         [doubt for doubt, applies in doubts.items() if applies],
         live.version,
         progress.event_id,
-        moment_if_any(progress.current_at),
+        moment_if_any(current_at),
         None if lag is None else round(lag / SECOND, 3),
     )
 
