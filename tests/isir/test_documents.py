@@ -1,8 +1,10 @@
 """From an event's document to a statement or a review item, on the engine."""
 
+import asyncio
 from datetime import date, timedelta
 
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
 
 from perdure import Retry, feeds
 from perdure.api.errors import InvalidArgument, NotFound
@@ -82,8 +84,24 @@ async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stor
     for digest in stored:
         with pytest.raises(NotFound):
             await ask(operations.get_feed_document, "isir", digest)
-    history = await copy.site.client.handle("isir/document/2").history()
-    assert "total_assets" not in str(history) and "differ" not in str(history)
+    execution = WorkflowExecution(workflow_id="isir/document/2")
+    history = str(list(await copy.site.client.connection.read_history(execution)))
+    assert "event_id" in history
+    assert [secret for secret in (CASE, "total_assets", "differ") if secret in history] == []
+
+
+async def test_a_file_that_a_struck_off_case_holds_too_fails_no_sync(copy, reader):
+    await file(copy, SHEET)
+    copy.register.documents[2] = SHEET
+    await copy.sync(strike_off(), entry(case="INS 2/2024", document=2), documents=WANTED)
+    [item] = await items(copy)
+    assert (item.subject, item.document) == ("INS 2/2024, document 2", None)
+
+
+async def test_documents_that_are_gone_do_not_hold_up_the_rest(copy, reader):
+    async with asyncio.timeout(29):  # The breaker would wait 30 s.
+        await file(copy, *[Answer(status=404)] * 6)
+    assert await statuses(copy) == ["review"] * 6
 
 
 async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_balance(copy, reader):
@@ -93,14 +111,17 @@ async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_bal
     async def approve(**figures):
         await copy.site.remote(operations.decide_review_item, "isir", item.id, "approve", figures)
 
-    given = {"date": "2023-12-31", "unit_czk": "1 000"}
-    for wrong in (given, {"total_assets": 71}, given | {"total_assets": 71, "unit_czk": "tis."}):
+    given = {"date": "31. 12. 2023", "unit_czk": "1 000"}
+    mistakes = [{"unit_czk": "tis."}, {"date": "loni"}, {"date": "1/2/2023"}, {"date": "30.2.2023"}]
+    balanced = [given | {"total_assets": 71} | mistake for mistake in mistakes]
+    for wrong in (given, {"total_assets": 71}, *balanced):
         with pytest.raises(InvalidArgument):
             await approve(**wrong)
     assert (await copy.case(CASE)).statements == []
     await approve(**given, total_assets="71")
     [approved] = (await copy.case(CASE)).statements
     assert (approved.total_assets_czk, approved.approved_by) == (71_000, "anonymous")
+    assert (approved.date, approved.owner) == ("2023-12-31", "unverified")
     assert await statuses(copy) == ["approved"]
 
 

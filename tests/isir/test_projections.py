@@ -143,3 +143,16 @@ async def test_a_strike_off_does_not_hide_the_debtor_s_other_insolvency(copy):
     """A duplicate that was entered by mistake is struck off while the true case goes on."""
     await copy.sync(person(ic=ICO), person(case=OTHER), strike_off())
     assert await numbers(copy, ICO) == [OTHER]
+
+
+async def test_an_address_that_only_a_struck_off_case_told_stays_out(copy):
+    async def towns():
+        return [each.town for each in (await copy.case(OTHER)).persons[0].addresses]
+
+    await copy.sync(
+        person(adresa=tags(idAdresy=1, mesto="Aš")),
+        person(case=OTHER, adresa=tags(idAdresy=2, mesto="Brno")),
+    )
+    assert await towns() == ["Aš", "Brno"]
+    await copy.sync(strike_off(), person(adresa=tags(idAdresy=3, mesto="Cheb")))
+    assert await towns() == ["Brno"]

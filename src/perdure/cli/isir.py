@@ -188,11 +188,13 @@ def _describe(case: "CaseReport") -> Iterator[str]:
             street = " ".join(filter(None, (at.street, at.house_number)))
             if address := _joined(street, at.postcode, at.town):
                 yield f"    {address}"
+    if case.statements:
+        yield "  Filed in the case, and not necessarily the debtor's own:"
     for sheet in case.statements:
         total = f"total assets {sheet.total_assets_czk:,} CZK".replace(",", " ")
         approved = sheet.approved_by and f"approved by {sheet.approved_by}"
         source = f"document {sheet.document_id}"
-        yield f"  Balance sheet at {sheet.date}: {_joined(total, source, approved)}"
+        yield f"    Balance sheet at {sheet.date}: {_joined(total, source, approved)}"
     for entry in case.entries or ():
         acts = [
             act.description + (" (cancelled)" if act.cancelled_on else "") for act in entry.acts

@@ -5,9 +5,11 @@ written once, so that nobody approves other figures than they saw, and it is dec
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
@@ -42,7 +44,7 @@ class Kind(StrEnum):
     EXTRACTION = "extraction"
     # The source sent a known ID with other content, which is the item's document.
     CONFLICT = "conflict"
-    # The engine refused a reaction's start or signal. The item's document is the event.
+    # A reaction's start or signal was refused, or is in doubt. The item's document is the event.
     UNDELIVERED = "undelivered"
 
 
@@ -81,6 +83,8 @@ class Item(Report, frozen=True):
     """The figures without which it cannot be approved."""
     numbers: list[str] = msgspec.field(default_factory=list)
     """The figures that must be numbers, besides those that were read as such or are in a sum."""
+    dates: list[str] = msgspec.field(default_factory=list)
+    """The figures that must be days. An approval has them as 2023-12-31."""
     decision: Decision | None = None
 
 
@@ -105,6 +109,7 @@ class ReviewQueue:
         sums: Iterable[Sum] = (),
         required: Iterable[str] = (),
         numbers: Iterable[str] = (),
+        dates: Iterable[str] = (),
         about: str | None = None,
     ) -> Item:
         """Return the item, which is the earlier one, perhaps decided, if this was sent before."""
@@ -116,6 +121,7 @@ class ReviewQueue:
             sums=list(sums),
             required=list(required),
             numbers=list(numbers),
+            dates=list(dates),
         )
         return await self._home.node.database.write(insert(self._home, item, about))
 
@@ -220,7 +226,7 @@ def decide(
 
 def _corrected(item: Item, corrections: Mapping[str, Figure]) -> dict[str, Figure]:
     summed = [name for rule in item.sums for name in (rule.total, *rule.parts)]
-    known = dict.fromkeys([*item.figures, *item.required, *item.numbers, *summed])
+    known = dict.fromkeys([*item.figures, *item.required, *item.numbers, *item.dates, *summed])
     figures = dict(item.figures)
     for name, value in corrections.items():
         if name not in known:
@@ -232,6 +238,7 @@ def _corrected(item: Item, corrections: Mapping[str, Figure]) -> dict[str, Figur
     if missing := [n for n in (*item.required, *summed) if figures.get(n) in (None, "")]:
         raise InvalidArgument(f"an approval needs a value for: {', '.join(dict.fromkeys(missing))}")
     _sum(figures, [name for name in item.numbers if figures.get(name) is not None])
+    figures |= {n: _day(n, str(figures[n])) for n in item.dates if figures.get(n) not in (None, "")}
     for rule in item.sums:
         total, parts = _sum(figures, [rule.total]), _sum(figures, rule.parts)
         if total != parts:
@@ -256,6 +263,16 @@ def _number(name: str, typed: str) -> int | float | None:
     raise InvalidArgument(
         f"{name}: {typed!r} is not plainly a number; separate thousands by spaces or not at all"
     )
+
+
+def _day(name: str, typed: str) -> str:
+    """With dots the day is first. With slashes the month might be, so those are refused."""
+    text = "".join(typed.split())
+    with suppress(ValueError):
+        if dotted := re.fullmatch(r"(\d\d?)\.(\d\d?)\.(\d{4})", text):
+            return date(int(dotted[3]), int(dotted[2]), int(dotted[1])).isoformat()
+        return date.fromisoformat(text).isoformat()
+    raise InvalidArgument(f"{name}: {typed!r} is not a day such as 2023-12-31 or 31. 12. 2023")
 
 
 def _sum(figures: Mapping[str, Figure], names: Sequence[str]) -> Decimal:

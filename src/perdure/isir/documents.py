@@ -1,8 +1,8 @@
 """A document's way from the register to a stored statement, or to a review item.
 
 Fetching waits for the request budget and reading for a core, so each has a queue of its own, in
-which a backlog costs nothing. A history holds numbers and digests, never what a document says:
-anyone who may read histories could go on reading it after a strike-off.
+which a backlog costs nothing. A history holds IDs and digests, never a case's number or what a
+document says: anyone who may read histories could go on reading it after a strike-off.
 """
 
 import asyncio
@@ -17,13 +17,13 @@ from temporalio.api.workflowservice import v1 as rpc
 
 import perdure
 from perdure import feeds
-from perdure.api.errors import InvalidArgument, PerdureError
+from perdure.api.errors import InvalidArgument, NotFound, PerdureError
 from perdure.core.breaker import Breaker
 from perdure.core.time import SECOND
 from perdure.feeds.budgets import sleep_until
 from perdure.feeds.home import Home
 from perdure.feeds.review import Figure
-from perdure.isir import records, statements
+from perdure.isir import events, records, statements
 from perdure.isir.events import Event
 from perdure.isir.records import Filing
 from perdure.isir.service import Gone, Service, TooLarge
@@ -50,8 +50,16 @@ class DocumentsFailing(PerdureError):
 
 @dataclass(frozen=True)
 class Ticket:
-    case: str
     id: int
+    event_id: int
+
+
+@dataclass(frozen=True)
+class _Paper:
+    """A ticket's document, and where it is filed."""
+
+    id: int
+    case: str
     entry: str
 
 
@@ -101,7 +109,7 @@ def start_for(event: Event) -> feeds.Action | None:
     """An entry that comes again gives a document that could not be fetched another chance."""
     if (document_id := event.document_id) is None:
         return None
-    ticket = Ticket(event.case, document_id, records.entry_key(event))
+    ticket = Ticket(document_id, event.id)
     workflow_id = f"isir/document/{document_id}"
     return feeds.start(isir_document, ticket, queue=QUEUE, id=workflow_id, if_running="attach")
 
@@ -122,38 +130,46 @@ class Clerk:
         self._is_out_of_budget = False
 
     async def fetch(self, ticket: Ticket) -> str | None:
-        filing = await self._filing(ticket)
+        if not (paper := await self._paper(ticket)):
+            return None
+        filing = await self._filing(paper)
         if filing.digest:
             return filing.digest if filing.outcome == "unread" else None
-        if await self._archive.topics.withheld([ticket.case]):
-            return None
         await self._wait_for_turn()
-        with self._watching(ticket):
-            content = await self._download(ticket.id)
-        digest = await self._archive.documents.put(content, "application/pdf", about=ticket.case)
-        await self._archive.review.withdraw(records.review_subject(ticket.case, ticket.id), None)
-        await self._file(ticket, Filing(ticket.id, ticket.entry, digest))
+        if await self._archive.topics.withheld([paper.case]):  # The wait may have taken a day.
+            return None
+        with self._watching(paper):
+            content = await self._download(paper.id)
+        digest = await self._archive.documents.put(content, "application/pdf", about=paper.case)
+        await self._archive.review.withdraw(records.review_subject(paper.case, paper.id), None)
+        await self._file(paper, Filing(paper.id, paper.entry, digest))
         return digest
 
     async def read(self, ticket: Ticket, digest: str) -> None:
-        if await self._archive.topics.withheld([ticket.case]):
+        if not (paper := await self._paper(ticket)):
             return
-        filing = Filing(ticket.id, ticket.entry, digest)
-        with self._watching(ticket):
-            pdf = (await self._archive.documents.get(digest)).content
+        filing = Filing(paper.id, paper.entry, digest)
+        with self._watching(paper):
+            try:
+                pdf = (await self._archive.documents.get(digest)).content
+            except NotFound:  # The same file is in a case that has been struck off.
+                await self.refer(ticket, None, "It could not be read: it is withheld.")
+                return
             match reading := await asyncio.to_thread(statements.read_statement, pdf):
                 case statements.Accepted():
-                    await self._file(ticket, replace(filing, outcome="accepted", statement=reading))
+                    await self._file(paper, replace(filing, outcome="accepted", statement=reading))
                 case statements.NotABalanceSheet():
-                    await self._file(ticket, replace(filing, outcome="no_balance_sheet"))
+                    await self._file(paper, replace(filing, outcome="no_balance_sheet"))
                 case statements.Review():
-                    image = await self._picture(ticket, pdf, reading.page)
-                    await self._submit(ticket, digest, reading, image)
+                    image = await self._picture(paper, pdf, reading.page)
+                    await self._submit(paper, digest, reading, image)
                 case _:
                     assert_never(reading)
 
     async def refer(self, ticket: Ticket, digest: str | None, why: str) -> None:
-        await self._submit(ticket, digest, statements.Review(reason="illegible", detail=why), None)
+        if paper := await self._paper(ticket):
+            doubt = statements.Review(reason="illegible", detail=why)
+            await self._submit(paper, digest, doubt, None)
 
     async def finish(self) -> int:
         """Wait for the documents under way, and return how many the day's budget leaves over.
@@ -203,26 +219,36 @@ class Clerk:
         self._breaker = self._breaker.attempted(self._home.now())
         try:
             content = await self._service.document(document_id)
+        except (Gone, TooLarge):  # The service is up. Old cases have such documents by the dozen.
+            self._breaker = self._breaker.succeeded()
+            raise
         except PerdureError:
             self._breaker = self._breaker.failed(self._home.now())
             raise
         self._breaker = self._breaker.succeeded()
         return content
 
-    async def _picture(self, ticket: Ticket, pdf: bytes, page: int | None) -> str | None:
+    async def _paper(self, ticket: Ticket) -> _Paper | None:
+        """None if its case has been struck off."""
+        if not (stored := await self._archive.events.get(ticket.event_id)):
+            return None
+        event = events.decode(stored.data)
+        return _Paper(ticket.id, event.case, records.entry_key(event))
+
+    async def _picture(self, paper: _Paper, pdf: bytes, page: int | None) -> str | None:
         if page is not None:
             with suppress(InvalidArgument):  # The item's reason says what is wrong with the file.
                 png = await asyncio.to_thread(statements.render_page, pdf, page)
-                return await self._archive.documents.put(png, "image/png", about=ticket.case)
+                return await self._archive.documents.put(png, "image/png", about=paper.case)
         return None
 
     async def _submit(
-        self, ticket: Ticket, digest: str | None, doubt: statements.Review, image: str | None
+        self, paper: _Paper, digest: str | None, doubt: statements.Review, image: str | None
     ) -> None:
         date = doubt.date.isoformat() if doubt.date else None
         figures: dict[str, Figure] = {"date": date, "unit_czk": doubt.unit_czk}
         await self._archive.review.submit(
-            records.review_subject(ticket.case, ticket.id),
+            records.review_subject(paper.case, paper.id),
             digest,
             doubt.detail,
             page=doubt.page,
@@ -231,25 +257,26 @@ class Clerk:
             sums=[feeds.Sum(_TOTALS[0], _TOTALS[1:])],
             required=["date", "unit_czk"],
             numbers=["unit_czk"],
-            about=ticket.case,
+            dates=["date"],
+            about=paper.case,
         )
-        await self._file(ticket, Filing(ticket.id, ticket.entry, digest, "review"))
+        await self._file(paper, Filing(paper.id, paper.entry, digest, "review"))
 
-    async def _filing(self, ticket: Ticket) -> Filing:
-        found = await self._archive.notes.get(records.within(ticket.case, ticket.id), Filing)
-        return found or Filing(ticket.id, ticket.entry)
+    async def _filing(self, paper: _Paper) -> Filing:
+        found = await self._archive.notes.get(records.within(paper.case, paper.id), Filing)
+        return found or Filing(paper.id, paper.entry)
 
-    async def _file(self, ticket: Ticket, filing: Filing) -> None:
-        await self._archive.notes.put(records.within(ticket.case, ticket.id), filing)
+    async def _file(self, paper: _Paper, filing: Filing) -> None:
+        await self._archive.notes.put(records.within(paper.case, paper.id), filing)
 
     @contextmanager
-    def _watching(self, ticket: Ticket) -> Iterator[None]:
+    def _watching(self, paper: _Paper) -> Iterator[None]:
         try:
             yield
         except (Gone, TooLarge):
             raise  # These go to review at once.
         except Exception as error:
-            self._failure = self._failure or f"document {ticket.id} failed: {error}"
+            self._failure = self._failure or f"document {paper.id} failed: {error}"
             raise
 
 

@@ -101,6 +101,8 @@ def _unlabelled(text: str) -> list[Identifier]:
     if len(head) == 6 < len(text) or (head == text and len(text) > 8):
         return born
     others = _readings(text, "ico" if head == text else "case")
+    if others and text.startswith("0"):  # Zeros are dropped all together, or not at all.
+        return others
     return others + [each for each in born if each.is_valid] if others else born
 
 

@@ -82,6 +82,7 @@ async def _public(view: View, archive: Archive, wanted: Identifier) -> dict[str,
             role.case
             for person in await view.find(PERSONS, **{wanted.kind: wanted.value})
             for role in (await view.find(ROLES, debtor=person)).values()
+            if not role.removed_on
         }
     cases = await view.get_many(CASES, numbers - await archive.topics.withheld(numbers))
     return dict(sorted(cases.items(), key=lambda each: (each[0][-4:], each[0]), reverse=True))
@@ -110,13 +111,15 @@ async def _report(view: View, archive: Archive, number: str, case: Case, full: b
         ended=state in ENDED or case.cancelled_on is not None,
         cancelled_on=case.cancelled_on,
         states=[reports.StateReport(each.state, each.since) for each in case.stages],
-        persons=await _persons(view, number, full),
+        persons=await _persons(view, archive, number, full),
         statements=sorted(statements, key=lambda each: (each.date, each.document_id)),
         entries=[_entry(each, filed, items) for each in in_order] if full else None,
     )
 
 
-async def _persons(view: View, number: str, full: bool) -> list[reports.PersonReport]:
+async def _persons(
+    view: View, archive: Archive, number: str, full: bool
+) -> list[reports.PersonReport]:
     """Debtors first. Of the others, no date of birth or address is told."""
     roles = [
         role
@@ -127,10 +130,11 @@ async def _persons(view: View, number: str, full: bool) -> list[reports.PersonRe
     found = []
     for role in sorted(roles, key=lambda role: (role.role != records.DEBTOR, role.role)):
         person, is_debtor = persons[role.person], role.role == records.DEBTOR
+        public = await _public_addresses(view, archive, role.person) if is_debtor else set()
         addresses = [
             reports.AddressReport(at.kind, at.street, at.house_number, at.town, at.postcode)
             for at in person.addresses
-            if is_debtor and not at.until
+            if at.id in public and not at.until
         ]
         name = " ".join(filter(None, (person.first_name, person.name)))
         born_on = person.born_on if is_debtor else None
@@ -138,6 +142,13 @@ async def _persons(view: View, number: str, full: bool) -> list[reports.PersonRe
             reports.PersonReport(role.role, name, person.kind, person.ico, born_on, addresses)
         )
     return found
+
+
+async def _public_addresses(view: View, archive: Archive, debtor: str) -> set[str]:
+    """A person's cases share one record. What only a struck-off one told stays out."""
+    roles = (await view.find(ROLES, debtor=debtor)).values()
+    struck_off = await archive.topics.withheld([role.case for role in roles])
+    return {id for role in roles if role.case not in struck_off for id in role.addresses}
 
 
 def _is_cancelled(entry: Entry) -> bool:

@@ -11,6 +11,7 @@ from perdure.isir.events import SYSTEM_CASE, Event
 from perdure.isir.identifiers import registered_birth_number, registered_ico
 from perdure.isir.notes import Note
 from perdure.isir.records import (
+    DEBTOR,
     Act,
     Address,
     Attachment,
@@ -72,8 +73,11 @@ def _person(person: Person | None, told: notes.Person) -> Person:
     return person
 
 
-def _role(_: Role | None, case: str, person: str, told: notes.Person) -> Role:
-    return Role(case, person, told.role, told.removed_on)
+def _role(role: Role | None, case: str, person: str, told: notes.Person) -> Role:
+    addresses = role.addresses if role else ()
+    if told.addresses and told.role == DEBTOR:
+        addresses = tuple(sorted({*addresses, *[each.id for each in told.addresses]}))
+    return Role(case, person, told.role, told.removed_on, addresses)
 
 
 def _entry(entry: Entry | None, event: Event, note: Note) -> Entry:

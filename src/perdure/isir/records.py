@@ -62,6 +62,8 @@ class Role(Record):
     person: str
     role: str
     removed_on: str | None
+    # Of a debtor: the IDs of the addresses that this case has told.
+    addresses: tuple[str, ...] = ()
 
 
 class Act(Record):
@@ -90,11 +92,7 @@ CASES = Table("cases", Case)
 PERSONS = Table(
     "persons", Person, ico=lambda each: each.ico, birth_number=lambda each: each.birth_number
 )
-ROLES = Table(
-    "roles",
-    Role,
-    debtor=lambda each: each.person if each.role == DEBTOR and not each.removed_on else None,
-)
+ROLES = Table("roles", Role, debtor=lambda each: each.person if each.role == DEBTOR else None)
 ENTRIES = Table("entries", Entry)
 
 

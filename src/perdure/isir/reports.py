@@ -59,6 +59,8 @@ class EntryReport(Report, frozen=True):
 
 
 class StatementReport(Report, frozen=True):
+    """A balance sheet that was filed in the case."""
+
     document_id: int
     page: int | None
     date: str
@@ -66,6 +68,8 @@ class StatementReport(Report, frozen=True):
     rows_czk: dict[str, int]
     approved_by: str | None
     """None if it passed every check without a person."""
+    owner: Literal["unverified"] = "unverified"
+    """Whose it is, is not read. It may be a creditor's or a parent company's, not the debtor's."""
 
 
 class CaseReport(Report, frozen=True):
