@@ -53,14 +53,12 @@ async def _serve(target: Target, host: str, port: int, exposure: "Exposure") -> 
     import asyncio
     from contextlib import AsyncExitStack
 
-    from perdure.api.errors import InvalidArgument
     from perdure.engine import Engine, Settings
     from perdure.server.console.apart import listen_apart
     from perdure.server.listener import open_keyring, serving
     from perdure.server.web import Web
 
-    if target.db and target.address:
-        raise InvalidArgument("give --db or --address, not both (check PERDURE_* variables too)")
+    target.check()
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -6,11 +6,13 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
+from perdure.core.literals import show_span
+from perdure.core.time import SECOND
+
 NOTHING = "\N{EN DASH}"
 SHOWN_CHARACTERS = 20_000
 BRIEF_CHARACTERS = 200
 
-_UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 _TELLING = (
     *("workflow_type", "activity_type", "signal_name", "timer_id", "marker_name", "failure"),
     *("reason", "input", "result", "task_queue", "identity"),
@@ -40,13 +42,7 @@ def span(length: float | timedelta | None, units: int = 2) -> str:
         return f"{round(seconds * 1000, 1 if seconds < 0.001 else None):g} ms"
     if seconds < 9.95 and units > 1:
         return f"{round(seconds, 1):g} s"
-    parts: list[tuple[int, str]] = []
-    rest = round(seconds)
-    for name, size in _UNITS:
-        whole, rest = divmod(rest, size)
-        if whole or parts:
-            parts.append((whole, name))
-    return " ".join(f"{whole:,} {name}" for whole, name in parts[:units] if whole)
+    return show_span(round(seconds) * SECOND, units)
 
 
 def relative(moment: datetime, now: datetime) -> str:
