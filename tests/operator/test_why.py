@@ -22,6 +22,7 @@ from perdure.operator import queue_controls
 from perdure.operator.builds import drain_build
 from perdure.operator.operations import LocalOperator
 from perdure.operator.queues import describe_task_queue
+from perdure.operator.repair import repair_workflow
 from perdure.operator.runs import stuck
 from perdure.operator.runs.commands import signal_run, start_run, terminate_run
 from perdure.operator.runs.details import describe_run
@@ -33,7 +34,8 @@ from perdure.store import meters
 from tests.engine.conftest import EngineWire
 from tests.harness import eventually
 from tests.operator.shop import SHOP, basket
-from tests.workflows.commands import activity
+from tests.upkeep.conftest import Bench
+from tests.workflows.commands import activity, timer
 
 HOUR = timedelta(hours=1)
 
@@ -120,12 +122,12 @@ def worker(request, memory_site):
     return work
 
 
-async def why(site, workflow_id, code, *, is_stuck):
+async def why(site, workflow_id, code, *, is_stuck, saying=""):
     """Wait for that diagnosis, and check the list against it."""
 
     async def diagnosed():
         found = (await site.remote(explain_run, workflow_id)).why
-        return found if found.code == code else print(found)
+        return found if found.code == code and saying in found.sentence else print(found)
 
     found = await eventually(diagnosed, 10)
     listed = {
@@ -186,6 +188,17 @@ async def test_a_worker_that_broke_off_its_polls_is_soon_missed(open_site, datab
     third = await open_poll(there)
     assert await states() == {"accepting"}
     await hang_up(there, third)
+
+
+async def test_a_run_that_has_lost_its_timer_is_not_said_to_wait_for_a_signal(site):
+    bench = Bench(site.engine, "shop")
+    run = await bench.begin(timer())
+    await bench.lose("pending", run)
+    [listed] = (await site.remote(list_runs, "stuck")).workflows
+    assert listed.why.code == "no_resume_path"
+    assert "lost: timer" in await why(site, run.id, "no_resume_path", is_stuck=True)
+    await site.local(repair_workflow, run.id)
+    await why(site, run.id, "waiting_for_timer", is_stuck=False)
 
 
 async def test_the_queues_limits_cannot_be_locked(open_site, postgres, monkeypatch):
@@ -302,13 +315,13 @@ async def test_leases_expire(memory_site):
     await wire.poll()
     await why(site, name, "running", is_stuck=False)
     site.engine.node.clock.advance(61 * SECOND)
-    assert "did not answer" in await why(site, name, "lease_expired", is_stuck=True)
+    await why(site, name, "lease_expired", is_stuck=True, saying="did not answer")
     beat = {"heartbeat_timeout": timedelta(seconds=60), "retry_policy": {"initial_interval": HOUR}}
     await wire.respond(await wire.poll(), activity(wire, start_to_close_timeout=HOUR, **beat))
     await wire.poll_activity()
     await why(site, name, "activity_running", is_stuck=False)
     site.engine.node.clock.advance(61 * SECOND)
-    assert "no heartbeat" in await why(site, name, "lease_expired", is_stuck=True)
+    await why(site, name, "lease_expired", is_stuck=True, saying="no heartbeat")
     site.engine.node.clock.advance(3601 * SECOND)
     await wire.poll_activity()
     assert "attempt 2 is running" in await why(site, name, "lease_expired", is_stuck=False)

@@ -6,6 +6,7 @@ from perdure.core.records import Queue
 from perdure.core.time import Instant
 from perdure.store.census import Stage
 from perdure.store.database import Plan, Row, fetch
+from perdure.store.findings import Flaw
 from perdure.store.queues import Share, list_pins
 
 
@@ -17,12 +18,17 @@ class Suspect(NamedTuple):
 def suspects(
     namespace_id: int, unserved: list[Share], now: Instant, after: Suspect, limit: int
 ) -> Plan[list[Suspect]]:
-    """Those with a task that fails, is held, has outrun its lease or is in an unserved share."""
+    """Those with a task that fails, is held, has outrun its lease or is in an unserved share.
+
+    Also those that the survey has found damaged.
+    """
     mine = "FROM pending WHERE namespace_id = $1"
     sources = [
         f"SELECT troubled_at AS since, workflow_id {mine} AND troubled_at IS NOT NULL",
         f"SELECT since, workflow_id {mine} AND stage = {Stage.HELD:d}",
         f"SELECT due_at, workflow_id {mine} AND stage = {Stage.LEASED:d} AND due_at + 0 <= $2",
+        "SELECT started_at, workflow_id FROM findings WHERE namespace_id = $1"
+        f" AND flaw IN ('{Flaw.NO_RESUME_PATH}', '{Flaw.BROKEN_HISTORY}')",
     ]
     ranges: list[Row] = []
     for share in unserved:

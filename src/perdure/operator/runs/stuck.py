@@ -18,8 +18,8 @@ from perdure.operator.operations import Desk
 from perdure.operator.runs.lookup import take_snapshot
 from perdure.operator.runs.service import Service
 from perdure.operator.runs.summaries import RunSummary, summarise
-from perdure.operator.runs.why import diagnose
-from perdure.store import troubles
+from perdure.operator.runs.why import damage_of, diagnose
+from perdure.store import findings, troubles
 from perdure.store.search.pages import Found
 from perdure.store.search.sql import fits_column
 from perdure.store.troubles import Suspect
@@ -36,6 +36,7 @@ async def page(
     desk: Desk, wanted: Filter, size: int, token: bytes
 ) -> tuple[list[RunSummary], bytes]:
     node, service = desk.node, await Service.look(desk)
+    await node.survey.look()
     after = _position(token) if token and not wanted.order_by else _FIRST
     unserved, now = list(service.unserved()), node.clock.now()
     suspects = await node.database.search(
@@ -82,11 +83,16 @@ async def _among(
 
 async def _confirm(service: Service, runs: list[Found]) -> list[RunSummary]:
     desk = service.desk
+    flaws = await desk.node.database.read(findings.about([each.run.run_id for each in runs]))
+    flawed = {each.run_id for each in flaws}
 
     async def confirm(workflow_id: str, run_id: str) -> RunSummary | None:
         with suppress(NotFound):  # It was deleted meanwhile.
             snapshot = await take_snapshot(desk, workflow_id, run_id)
-            if not snapshot.run.closed_at and (why := (await diagnose(snapshot, service))[0]).stuck:
+            if snapshot.run.closed_at:
+                return None
+            damage = await damage_of(desk, run_id) if run_id in flawed else []
+            if (why := (damage or await diagnose(snapshot, service))[0]).stuck:
                 summary = summarise(desk.namespace.name, workflow_id, snapshot.run, snapshot.now)
                 return replace(summary, why=why)
         return None

@@ -26,6 +26,7 @@ from perdure.operator.runs.details import Pending, report_pending
 from perdure.operator.runs.lookup import Snapshot, read_events, routes, take_snapshot
 from perdure.operator.runs.service import Service
 from perdure.operator.runs.summaries import STATUSES, Finding, RunLink, Status
+from perdure.store.findings import Flaw
 
 MOST_FINDINGS = 10
 QUOTED_CHARACTERS = 200
@@ -36,6 +37,10 @@ _UNKNOWN_TYPE = re.compile(
     r"|unknown workflow type|is not registered with a worker",
     re.IGNORECASE,
 )
+_CURES = {
+    Flaw.NO_RESUME_PATH: "Put that back with `perdure workflow repair`.",
+    Flaw.BROKEN_HISTORY: "Restore a backup, or delete the run.",
+}
 _GOES_ON = "The run then goes on by itself."
 
 
@@ -57,9 +62,20 @@ async def explain_run(desk: Desk, workflow_id: str, run_id: str = "") -> Diagnos
     if run.closed_at:
         findings = [await _ending(desk, snapshot)]
     else:
-        findings = await diagnose(snapshot, await Service.look(desk))
+        findings = await damage_of(desk, run.run_id)
+        findings = findings or await diagnose(snapshot, await Service.look(desk))
     pending = report_pending(snapshot)
     return Diagnosis(workflow_id, run.run_id, STATUSES[run.status], findings[0], findings, pending)
+
+
+async def damage_of(desk: Desk, run_id: str) -> list[Finding]:
+    """An open run that has lost a row would otherwise seem to be waiting for a signal."""
+    examined = await desk.node.survey.examiner.examine([run_id])
+    return [
+        Finding(each.flaw.value, f"The run is damaged, as {each.detail}.", _CURES[each.flaw], True)
+        for each in examined.findings
+        if each.flaw in _CURES
+    ]
 
 
 async def diagnose(snapshot: Snapshot, service: Service) -> list[Finding]:
