@@ -35,7 +35,7 @@ NEEDS_RECEIPT = (StartChild, SignalExternal, CancelExternal, AdoptChild)
 
 def receive(workflow: Workflow, sender: str, mail: list[AnyLetter]) -> list[Receipt] | Wait:
     """Apply one sender's letters, in order."""
-    workflow.need_receipts(_key(letter) for letter in mail if isinstance(letter, NEEDS_RECEIPT))
+    workflow.need_receipts(receipt_keys(mail))
     named_runs = {letter.target_run_id for letter in mail if isinstance(letter, CancelExternal)} - {
         ""
     }
@@ -78,6 +78,10 @@ def acknowledge(workflow: Workflow, mail: list[AnyLetter], receipts: list[Receip
 def other_than(mail: list[AnyLetter], answered: list[AnyLetter]) -> list[AnyLetter]:
     keys = {_key(letter) for letter in answered}
     return [letter for letter in mail if _key(letter) not in keys]
+
+
+def receipt_keys(mail: list[AnyLetter]) -> list[str]:
+    return [_key(letter) for letter in mail if isinstance(letter, NEEDS_RECEIPT)]
 
 
 def _key(letter: Letter) -> str:

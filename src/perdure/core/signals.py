@@ -60,6 +60,12 @@ def receipt_key(request_id: str) -> str:
     return f"signal:{request_id}"
 
 
+def receipt_keys(request_id: str) -> list[str]:
+    """The receipts that a signal reads. The ID is checked, as they may be read ahead of it."""
+    is_given = fields.check_id("request_id", request_id, required=False)
+    return [receipt_key(request_id)] if is_given else []
+
+
 def must_wait(workflow: Workflow) -> bool:
     """Hold signals back for one task once a run has tried to close, or a stream would starve it."""
     task = workflow.task

@@ -2,13 +2,14 @@
 
 import asyncio
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from perdure.core.limits import MIB
 from perdure.core.records import Namespace
-from perdure.core.workflow import Changes, NotLoaded, Workflow
+from perdure.core.workflow import REMEMBERED_RECEIPTS, Changes, NotLoaded, Workflow
 from perdure.store.duties import Fence
 from perdure.store.workflows import ABSENT, Key, Sizes
 
@@ -32,6 +33,8 @@ class Operation:
     for_close: bool = False
     # What it changes commits only while this holds.
     fence: Fence | None = None
+    # The receipts that its rule will read, so that one load can serve all that are queued.
+    receipts: Sequence[str] = ()
     # How many loads the writer had begun when it came.
     came_after: int = 0
     result: Any = None
@@ -90,6 +93,16 @@ class Slot:
         if operation.came_after >= self.read_in or self.workflow is None:
             return False
         return not self.decided and self.workflow.changes == _NO_CHANGES
+
+    def wait_for(self, needs: NotLoaded, operation: Operation, workflow: Workflow) -> None:
+        """Hold the operation until a load, which also reads the receipts of those behind it."""
+        if needs.receipts:
+            behind = islice(self.undecided, REMEMBERED_RECEIPTS)
+            # A receipt in memory may not be stored yet, so it must not be read again.
+            unknown = {key for each in behind for key in each.receipts} - workflow.receipts.keys()
+            needs.receipts = sorted({*needs.receipts, *unknown})
+        self.needs, self.read_in = needs, 0
+        self.undecided.appendleft(operation)
 
     def forget_state(self) -> None:
         """Drop the workflow. What was decided on it and is not committing is decided again."""

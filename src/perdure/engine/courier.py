@@ -71,7 +71,8 @@ class Courier:
     ) -> list[Receipt] | Wait:
         if target != TO_SCHEDULE:
             receive = partial(deliveries.receive, sender=sender, mail=mail)
-            return await self._writer.watch(namespace, target, receive, PATIENCE_S)
+            keys = deliveries.receipt_keys(mail)
+            return await self._writer.watch(namespace, target, receive, PATIENCE_S, receipts=keys)
         for letter in mail:
             assert isinstance(letter, ScheduledRunClosed)
             await self._scheduler.hear(namespace, sender, letter)

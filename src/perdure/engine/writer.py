@@ -11,7 +11,7 @@ If another process wrote first, the workflow is dropped and its operations are d
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import Protocol, TypeVar
@@ -144,9 +144,10 @@ class Writer:
         patience_s: float,
         *,
         for_close: bool = False,
+        receipts: Sequence[str] = (),
     ) -> T | Wait:
         """Apply a rule each time the workflow changes, until it stops saying `WAIT`."""
-        operation = Operation(namespace, rule, self._loop.create_future())
+        operation = Operation(namespace, rule, self._loop.create_future(), receipts=receipts)
         operation.patient, operation.for_close = not self._waits_ended, for_close
         slot = self.submit(workflow_id, operation)
         timer = self._loop.call_later(patience_s, self._end_wait, slot, operation)
@@ -276,8 +277,7 @@ class Writer:
                 self._listener.lost_track()
                 return
             if isinstance(error, NotLoaded):
-                slot.needs, slot.read_in = error.with_traceback(None), 0
-                slot.undecided.appendleft(operation)
+                slot.wait_for(error.with_traceback(None), operation, workflow)
                 return
             operation.error = error
         if operation.result is WAIT and operation.patient:

@@ -53,7 +53,8 @@ async def signal_with_start_workflow_execution(
     if request.HasField("versioning_override"):
         await deployments.check_override(node, namespace, request)
     rule = partial(starts.signal_with_start, request=request)
-    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s)
+    keys = signals.receipt_keys(request.request_id)
+    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s, receipts=keys)
     if reply is WAIT:
         raise ResourceExhausted(CLOSING)
     return reply
@@ -66,7 +67,9 @@ async def signal_workflow_execution(
     namespace = await node.namespaces.named(request.namespace)
     workflow_id = workflow_id_of(request.workflow_execution)
     rule = partial(signals.signal, request=request)
-    if await node.writer.watch(namespace, workflow_id, rule, caller.patience_s) is WAIT:
+    keys = signals.receipt_keys(request.request_id)
+    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s, receipts=keys)
+    if reply is WAIT:
         raise ResourceExhausted(CLOSING)
     return api.SignalWorkflowExecutionResponse()
 

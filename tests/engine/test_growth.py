@@ -1,0 +1,104 @@
+"""Work is counted, not timed, in shapes where it once grew faster than what was asked for."""
+
+import asyncio
+import sys
+import traceback
+from contextlib import contextmanager
+
+import pytest
+
+from perdure.api.errors import InvalidArgument
+from perdure.core.workflow import REMEMBERED_RECEIPTS
+from perdure.engine import plans
+from perdure.engine.matching import Matching
+from perdure.engine.roster import Roster
+from tests.engine.test_writer import signal, signalled
+from tests.harness import eventually
+from tests.workflows import commands
+from tests.workflows.wire import new_id
+
+
+@pytest.fixture
+def receipt_loads(monkeypatch):
+    """The workflow ID of each read of receipts."""
+    loads, load = [], plans.load
+
+    def counting(wanted, tails):
+        loads.extend(key[1] for key, needs in wanted if needs and needs.receipts)
+        return load(wanted, tails)
+
+    monkeypatch.setattr(plans, "load", counting)
+    return loads
+
+
+async def with_forgotten_receipts(wire):
+    run = await wire.start(task_queue={"name": new_id()})
+    await asyncio.gather(*(signal(wire, run, -1) for _ in range(REMEMBERED_RECEIPTS + 1)))
+    return run
+
+
+async def test_a_storm_of_signals_shares_its_reads_and_repeats_none(wire, receipt_loads):
+    run = await with_forgotten_receipts(wire)
+    for _ in range(3):  # Repeats meet their originals in the queue, in memory and in the database.
+        storm = [signal(wire, run, n % 150, request_id=f"r{n % 150}") for n in range(200)]
+        await asyncio.gather(*storm)
+    assert 0 < len(receipt_loads) <= 6
+    assert [n for n in await signalled(run) if n >= 0] == list(range(150))
+
+
+async def test_a_storm_of_letters_shares_its_reads(wire, receipt_loads):
+    run = await with_forgotten_receipts(wire)
+    for _ in range(40):
+        await wire.start()
+    tasks = [await wire.poll() for _ in range(40)]
+    letter = commands.signal_external(run)
+    await asyncio.gather(*(wire.respond(task, letter) for task in tasks))
+    await eventually(lambda: wire.node.courier.is_settled)
+    names = [event.WhichOneof("attributes") for event in await run.events()]
+    assert names.count("workflow_execution_signaled_event_attributes") == REMEMBERED_RECEIPTS + 41
+    assert 0 < receipt_loads.count(run.id) <= 4
+
+
+async def test_a_bad_request_id_does_not_spoil_the_read_that_others_share(wire):
+    run = await with_forgotten_receipts(wire)
+    ids = ["first", "nul\0", "last"]
+    sent = [signal(wire, run, n, request_id=each) for n, each in enumerate(ids)]
+    _, refusal, _ = await asyncio.gather(*sent, return_exceptions=True)
+    assert isinstance(refusal, InvalidArgument)
+    assert (await signalled(run))[-2:] == [0, 2]
+
+
+@contextmanager
+def lines_run_under(*functions):
+    """Each line that runs in these functions, or in what they call."""
+    codes, lines = {function.__code__ for function in functions}, []
+
+    def trace(frame, event, _):
+        if any(each.f_code in codes for each, _ in traceback.walk_stack(frame)):
+            lines.append(frame.f_lineno)
+            return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield lines
+    finally:
+        sys.settrace(before)
+
+
+async def test_a_workers_shutdown_does_not_look_through_the_other_workers(wire):
+    def poll(name):
+        fields = {"task_queue": {"name": name}, "worker_instance_key": name}
+        return asyncio.create_task(wire.call("PollActivityTaskQueue", **fields))
+
+    polls = [poll(f"worker-{number}") for number in range(500)]
+    roster = wire.node.roster
+    await eventually(lambda: sum(each.open_polls for each in roster.sightings.values()) == 500)
+    with lines_run_under(Matching.stop_worker, Roster.dismiss) as lines:
+        await wire.call("ShutdownWorker", worker_instance_key="worker-0")
+    assert 0 < len(lines) < 500
+    assert not (await polls[0]).task_token
+    assert len(roster.sightings) == 499
+    assert not any(each.done() for each in polls[1:])
+    for each in polls:
+        each.cancel()
