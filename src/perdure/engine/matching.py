@@ -8,8 +8,8 @@ that are meant for that version.
 """
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import OrderedDict, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -112,6 +112,8 @@ class Matching:
         self._lines: dict[tuple[Queue, str], Line] = {}
         self._limited: dict[tuple[int, str], list[Line]] = {}
         self._starved: set[Line] = set()
+        # Each worker's open polls, so that its shutdown need not look through the others'.
+        self._polls: defaultdict[str, dict[Poller, Line]] = defaultdict(dict)
         self._stopped_workers: dict[tuple[int, str], float] = {}
         self._to_refill: dict[Line, None] = {}
         self._refills_due = asyncio.Event()
@@ -130,6 +132,7 @@ class Matching:
         if line.backlog and line.backlog.is_partial:
             self._look_again(line)
         line.pollers[poller] = None
+        self._polls[poller.worker][poller] = line
         line.deserted = False
         timer = self._loop.call_later(patience_s, self._end, line, poller)
         try:
@@ -156,7 +159,7 @@ class Matching:
             raise
         finally:
             timer.cancel()
-            del line.pollers[poller]
+            del line.pollers[poller], self._polls[poller.worker][poller]
             line.polled_at = self._loop.time()
 
     def offer(self, workflow: Workflow, tasks: list[AnyTask]) -> None:
@@ -208,7 +211,9 @@ class Matching:
         """End a worker's polls, and give the tasks in its sticky queue to other workers."""
         if worker:
             self._stopped_workers[namespace.id, worker] = self._loop.time()
-            self._end_polls(lambda p: p.worker == worker and p.namespace.id == namespace.id)
+            for poller, polled in self._polls[worker].items():
+                if poller.namespace.id == namespace.id:
+                    self._end(polled, poller)
         if not sticky_queue:
             return
         line = self._line(Queue(namespace.id, QueueKind.STICKY, sticky_queue), UNVERSIONED)
@@ -232,11 +237,14 @@ class Matching:
             key: line for key, line in self._lines.items() if line.pollers or line.polled_at > since
         }
         self._index_limited()
+        self._polls = defaultdict(dict, {key: polls for key, polls in self._polls.items() if polls})
         self._stopped_workers = {key: at for key, at in self._stopped_workers.items() if at > since}
 
     def close(self) -> None:
         self._closed = True
-        self._end_polls(lambda _: True)
+        for line in self._lines.values():
+            for poller in line.pollers:
+                self._end(line, poller)
 
     async def refill_once(self) -> None:
         await self._refills_due.wait()
@@ -427,11 +435,6 @@ class Matching:
     def _hurry(self, namespace: Namespace, workflow_id: str, task_id: int, patience: int) -> None:
         rule = partial(leases.hurry, task_id=task_id, patience=patience)
         self._writer.run_unwatched(namespace, workflow_id, rule)
-
-    def _end_polls(self, chosen: Callable[[Poller], bool]) -> None:
-        for line in self._lines.values():
-            for poller in [poller for poller in line.pollers if chosen(poller)]:
-                self._end(line, poller)
 
     def _end(self, line: Line, poller: Poller) -> None:
         poller.ended = True

@@ -74,13 +74,16 @@ class Roster:
         self._catalog = catalog
         self._clock = clock
         self.sightings: dict[Key, Sighting] = {}
+        # The keys of those, by namespace and worker.
+        self._keys: dict[tuple[int, str], list[Key]] = {}
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
         self._tidied_at = clock.now()
         self._is_untidy = False
 
     def welcome(self, key: Key, presence: Presence) -> Sighting:
-        sighting = self.sightings[key] = Sighting(presence)
+        sighting = Sighting(presence)
+        self._enter(key, sighting)
         self._news.set()
         return sighting
 
@@ -115,12 +118,8 @@ class Roster:
     async def dismiss(self, namespace_id: int, worker: str) -> None:
         """Forget a worker that has stopped."""
         async with self._writing:
-            self.sightings = {
-                key: sighting
-                for key, sighting in self.sightings.items()
-                if (sighting.presence.namespace_id, sighting.presence.worker)
-                != (namespace_id, worker)
-            }
+            for key in self._keys.pop((namespace_id, worker), ()):
+                del self.sightings[key]
             await self._database.write(store.delete_worker(namespace_id, worker))
         await self._lift_rates()
 
@@ -136,15 +135,19 @@ class Roster:
         if now < self._tidied_at + IDLE_WRITE_PERIOD:
             return
         self._tidied_at = now
-        self.sightings = {
-            key: sighting
-            for key, sighting in self.sightings.items()
-            if sighting.open_polls or sighting.presence.seen_at > now - LISTED_FOR
-        }
+        known, self.sightings, self._keys = self.sightings, {}, {}
+        for key, sighting in known.items():
+            if sighting.open_polls or sighting.presence.seen_at > now - LISTED_FOR:
+                self._enter(key, sighting)
         await self._lift_rates()
         if self._is_untidy:  # Rows expire for readers by themselves, so this can wait for company.
             self._is_untidy = False
             await self._database.write(store.delete_expired(now - LISTED_FOR))
+
+    def _enter(self, key: Key, sighting: Sighting) -> None:
+        presence = sighting.presence
+        self.sightings[key] = sighting
+        self._keys.setdefault((presence.namespace_id, presence.worker), []).append(key)
 
     async def _write(self, also: Presence | None = None) -> None:
         async with self._writing:
