@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -22,6 +23,9 @@ log = logging.getLogger("perdure.worker")
 
 COMPLAINT_INTERVAL_S = 30.0
 MAX_PAUSE_S = 1.0
+FIRST_LOOPS = 2
+
+Loops = Iterator[Coroutine[Any, Any, None]]
 
 
 async def wait_while(busy: Callable[[], object], patience_s: float) -> None:
@@ -40,14 +44,19 @@ class Pollers:
         self.tasks: list[asyncio.Task[None]] = []
         self._connection = connection
         self._waiting: dict[asyncio.Task[Any] | None, None] = {}
+        # For each loop, those of its kind that have yet to start.
+        self._reserves: dict[asyncio.Task[Any] | None, Loops] = {}
         self._complain_at = 0.0
 
     @property
     def all_cancelled(self) -> bool:
         return all(task.cancelling() for task in self.tasks)
 
-    def start(self, loop: Coroutine[Any, Any, None]) -> None:
-        self.tasks.append(asyncio.create_task(loop))
+    def start(self, loops: Loops, at_once: int = FIRST_LOOPS) -> None:
+        """Start a few now, and one more for each task that they get: a quiet queue needs few."""
+        for loop in islice(loops, at_once):
+            self.tasks.append(poller := asyncio.create_task(loop))
+            self._reserves[poller] = loops
 
     async def next_task(self, request: Message, reply: type[Task]) -> Task | None:
         """Poll until there is a task, or return None because the worker is stopping."""
@@ -72,6 +81,8 @@ class Pollers:
                 else:
                     if task.task_token:
                         polls["task"] += 1
+                        if not self.stopping:
+                            self.start(self._reserves[poller], 1)
                         return task
                     polls["empty"] += 1
                 # An engine that is going down answers at once; do not spin on it.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 from datetime import timedelta
+from itertools import repeat
 from types import ModuleType
 from typing import Any, Self, TypedDict, Unpack
 from uuid import uuid4
@@ -30,8 +31,8 @@ Definition = Workflow[..., Any] | Activity[..., Any] | ModuleType
 
 log = logging.getLogger("perdure.worker")
 
-# An open poll costs an embedded engine next to nothing, and lets a task be handed over in the
-# commit that creates it. A workflow poller also sees its task through to the reply.
+# The most polls of each kind. An open one lets a task be handed over in the commit that creates
+# it. A workflow poller also sees its task through to the reply.
 EMBEDDED_POLLS, REMOTE_POLLS = 64, 16
 END_POLLS_S = 1.0
 STALL_TIMEOUT = timedelta(seconds=2)
@@ -163,13 +164,12 @@ class Worker:
         if self.workflows:
             for queue in (normal, sticky) if self._max_cached else (normal,):
                 request = rpc.PollWorkflowTaskQueueRequest(task_queue=queue, **sender)
-                for _ in range(polls):
-                    self._pollers.start(self._workflow_tasks.poll(request))
+                self._pollers.start(map(self._workflow_tasks.poll, repeat(request, polls)))
         if self.activities:
             # An open poll holds a slot. Most slots are left for activities that skip the queue.
-            for _ in range(max(1, min(polls, self._max_activities) // 4)):
-                poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
-                self._pollers.start(self._activity_tasks.poll(poll))
+            most = max(1, min(polls, self._max_activities) // 4)
+            poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
+            self._pollers.start(map(self._activity_tasks.poll, repeat(poll, most)))
         self._reporter = asyncio.create_task(
             presence.report(self._connection, self._key, self.queue, self._release, self._slots)
         )
