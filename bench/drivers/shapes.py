@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from temporalio.api.workflowservice import v1 as rpc
 
 from bench.processes import cpu_s
+from bench.report import figure
 from bench.systems import Target
 from bench.workloads import expect, numbers
 
@@ -60,6 +61,11 @@ class Cost:
     wall_s: float = 0
     server_cpu_s: float = 0
     load_cpu_s: float = 0
+
+    def __str__(self) -> str:
+        times_s = (self.wall_s, self.server_cpu_s, self.load_cpu_s)
+        wall, server, load = (figure(time_s / self.units * 1000) for time_s in times_s)
+        return f"{wall} ms, and CPU {server} ms in the server and {load} ms in the load"
 
 
 class Trial:

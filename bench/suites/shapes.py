@@ -56,6 +56,7 @@ class Comparison:
                 costs = in_fresh_process(shapes.measure, target, SYSTEMS[name].driver, shape, size)
             for phase, cost in costs.items():
                 self._costs[name, size][phase].append(cost)
+                progress(f"    {phase}: {cost}")
         self._phases = list(costs)
 
     def rows(self) -> Iterator[report.Row]:
