@@ -30,7 +30,7 @@ async def soak(store: str, plan: Plan, program: Sequence[str] = PERDURE) -> Reco
                 group.create_task(_sample(site, record, began_s))
             record.recovery = (await site.operator(read_health)).recovery
         except* Exception as errors:  # What was recorded until then is evidence of why.
-            record.faults += [f"the soak broke off: {error!r}" for error in errors.exceptions]
+            record.fault(f"the soak broke off: {errors.exceptions!r}")
         record.ended = datetime.now(UTC)
         record.faults += complaints("node", site.server.log)
         record.faults += complaints("worker", site.worker_log.read_text())
@@ -55,7 +55,8 @@ async def _sample(site: Site, record: Record, began_s: float) -> None:
         if wait_s > -every_s:
             await asyncio.sleep(wait_s)
             at_s = time.monotonic() - began_s
-            record.samples.append({"at_s": at_s, **await readings.read_all(site)})
+            with record.attempt(f"the sample at {at_s:.0f} s"):
+                record.samples.append({"at_s": at_s, **await readings.read_all(site)})
 
 
 async def _shape(site: Site, program: Sequence[str]) -> dict[str, str]:

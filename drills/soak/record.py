@@ -1,8 +1,11 @@
 """What a soak is asked to do, and all that it writes down. The verdict needs nothing else."""
 
+import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 
 from perdure.operator.recovery import RecoveryEvidence
 
@@ -55,6 +58,19 @@ class Record:
     def time(self, name: str, seconds: float) -> None:
         self.timings_ms.setdefault(name, []).append(round(1000 * seconds, 2))
 
+    def fault(self, what: str) -> None:
+        """Said at once too, so that nobody waits half an hour to hear of it."""
+        self.faults.append(what)
+        print(f"{datetime.now(UTC):%T} {self.store}: {what}", file=sys.stderr, flush=True)
+
+    @contextmanager
+    def attempt(self, what: str) -> Iterator[None]:
+        """An error is a fault, and the soak goes on."""
+        try:
+            yield
+        except Exception as error:
+            self.fault(f"{what} failed: {error!r}")
+
     def expect(self, what: str, found: object, wanted: object) -> None:
         if found != wanted:
-            self.faults.append(f"{what}: {found!r}, and should be {wanted!r}")
+            self.fault(f"{what}: {found!r}, and should be {wanted!r}")

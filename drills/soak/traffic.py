@@ -8,7 +8,6 @@ from random import Random
 
 import msgspec
 
-import perdure
 from drills import checker, orders
 from drills.ledger import Entry
 from drills.soak.record import Record
@@ -46,7 +45,7 @@ class Traffic:
         due, found = (time.monotonic() - created_s) // SCHEDULE_EVERY_S, await schedule.describe()
         self._record.mix["scheduled runs"] = found.started
         if found.started + found.waiting < due - 1:
-            self._record.faults.append(f"the schedule started {found.started} runs of {due:.0f}")
+            self._record.fault(f"the schedule started {found.started} runs of {due:.0f}")
 
     async def _arrive(self) -> None:
         plan, at_s = self._record.plan, 0.0
@@ -61,21 +60,19 @@ class Traffic:
     async def _see_through(self, number: int) -> None:
         entry, record = Entry(f"order-{number}"), self._record
         record.mix["orders"] += 1
-        try:
+        with record.attempt(entry.id):
             async with asyncio.timeout(PATIENCE_S):
                 client, seconds = self._site.client, record.plan.step_s
                 await orders.place(client, QUEUE, entry, Random(number), seconds)
                 await self._check(entry)
                 if number % ARCHIVE_EVERY == 0:
                     await self._export_and_archive(entry.id)
-        except (TimeoutError, perdure.PerdureError) as error:
-            record.faults.append(f"{entry.id} did not finish: {error!r}")
 
     async def _check(self, entry: Entry) -> None:
         """At once, before retention takes its histories."""
         record, among = self._record, f"RootWorkflowId = '{entry.id}'"
-        findings = await checker.check(self._site.client, [entry], self._replay, among=among)
-        record.faults += map(" ".join, findings)
+        for finding in await checker.check(self._site.client, [entry], self._replay, among=among):
+            record.fault(" ".join(finding))
         # A customer carries on after a refusal, but nothing here gives cause for one.
         record.expect(f"tries to start {entry.id}", entry.starts, 1)
         acknowledged = len(entry.signals) + len(entry.updates)

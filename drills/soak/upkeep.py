@@ -20,12 +20,13 @@ LEAD_S_PER_TIMER = 0.15
 async def keep_up(site: Site, record: Record, began_s: float) -> None:
     for cycle in range(CYCLES):
         await asyncio.sleep(began_s + (cycle + BURST_AT) * record.plan.cycle_s - time.monotonic())
-        run_ids = await _burst(site, record, cycle)
-        await _damage_and_rebuild(site, record, run_ids)
-        with _timed(record, "a repair pass"):
-            repaired = await site.operator(repair_pass)
-        record.expect("runs that a repair pass had to mend", repaired.repairs, [])
-        record.mix["open runs examined by repair passes"] += repaired.examined_runs
+        with record.attempt(f"the upkeep of cycle {cycle + 1}"):
+            run_ids = await _burst(site, record, cycle)
+            await _damage_and_rebuild(site, record, run_ids)
+            with _timed(record, "a repair pass"):
+                repaired = await site.operator(repair_pass)
+            record.expect("runs that a repair pass had to mend", repaired.repairs, [])
+            record.mix["open runs examined by repair passes"] += repaired.examined_runs
 
 
 async def back_up_and_rehearse(site: Site, record: Record, began_s: float) -> None:
@@ -40,7 +41,7 @@ async def back_up_and_rehearse(site: Site, record: Record, began_s: float) -> No
             subprocess.run, command, env=ENVIRONMENT, capture_output=True, text=True, timeout=300
         )
         if done.returncode:
-            record.faults.append(f"perdure {verb} failed: {done.stdout}{done.stderr}")
+            record.fault(f"perdure {verb} failed: {done.stdout}{done.stderr}")
 
 
 async def _burst(site: Site, record: Record, cycle: int) -> list[str]:
@@ -53,7 +54,7 @@ async def _burst(site: Site, record: Record, cycle: int) -> list[str]:
     for late_s in await asyncio.gather(*(run.result() for run in runs)):
         record.time("from a burst's timer to its task", late_s)
         if late_s < 0:
-            record.faults.append(f"a timer fired {-late_s:.3f} s early")
+            record.fault(f"a timer fired {-late_s:.3f} s early")
     record.mix["timers in bursts"] += count
     return [run.run_id for run in runs]
 
