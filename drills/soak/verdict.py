@@ -28,7 +28,8 @@ class Slack(NamedTuple):
 
 FLAT = {
     "node's memory, MB": Slack(0.05, 0),
-    "worker's memory, MB": Slack(0.05, 0),
+    # It swings by about this much as ended runs are collected.
+    "worker's memory, MB": Slack(0.1, 0),
     "database, MB": Slack(0.1, 0),
     "backlog age, ms": Slack(0.5, 250),
     "start backlog age, ms": Slack(0.5, 250),

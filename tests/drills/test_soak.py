@@ -51,7 +51,7 @@ def test_cycles_warming_up_brief_spikes_and_capped_tables_pass():
     ("name", "per_minute"),
     [
         ("node's memory, MB", 0.5),
-        ("worker's memory, MB", 0.5),
+        ("worker's memory, MB", 0.7),
         ("database, MB", 0.03),
         ("backlog age, ms", 20),
         ("node's open files", 1),

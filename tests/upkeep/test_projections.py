@@ -63,6 +63,7 @@ async def test_orphans_go_only_when_asked_and_only_from_their_own_namespace(benc
     for table in ("summaries", "events", "workflows"):
         left = await bench.rows(f"SELECT DISTINCT run_id FROM {table}")
         assert sorted(left) == sorted([(kept.run_id,), (theirs.run_id,)])
+    assert bench.node.writer.count_cached().total() == 2
     await bench.start(workflow_id=gone.id)
 
 

@@ -205,6 +205,10 @@ class Writer:
             for operation in [*slot.parked, *slot.undecided]:
                 self._end_wait(slot, operation)
 
+    def evict(self, key: Key) -> None:
+        """Free the memory of a workflow whose rows were removed outside the write path."""
+        self._cache.drop_idle(key, store.ABSENT)
+
     def count_cached(self) -> Counter[int]:
         return self._cache.count()
 

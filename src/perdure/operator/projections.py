@@ -160,6 +160,8 @@ class _Walk:
             await node.database.write(projections.rebuild(keys, misplaced))
         if remains:
             await node.database.write(projections.clear_remains(remains))
+            for key in remains.values():
+                node.writer.evict(key)
         known = await read(findings.about(page))
         if suspects := {each.run_id for each in (*ours, *known)}:
             await node.survey.examiner.examine(suspects, listed)
