@@ -77,6 +77,7 @@ def lines_run_under(*functions):
         if any(each.f_code in codes for each, _ in traceback.walk_stack(frame)):
             lines.append(frame.f_lineno)
             return trace
+        return None
 
     before = sys.gettrace()
     sys.settrace(trace)
