@@ -32,8 +32,8 @@ REPLAYS = 3
 # How long a shape may take before the system counts as stuck.
 PATIENCE_S = 1800
 
-# A `scatter` run reports here, through an activity, once its tasks are stored.
-scattered: asyncio.Queue[int] = asyncio.Queue()
+# By its first number: what a `scatter` run sets, through an activity, once its tasks are stored.
+scattered: dict[int, asyncio.Event] = {}
 
 
 class Run(Protocol):
@@ -97,8 +97,9 @@ class Trial:
 
     async def scatter(self, first: int, tasks: int) -> Run:
         """Start a run that puts these tasks in the bare queue, and wait until they are there."""
+        stored = scattered[first] = asyncio.Event()
         run = await self.start("scatter", first, tasks)
-        await scattered.get()
+        await stored.wait()
         return run
 
     async def take_task(self, poller: int) -> int:
@@ -137,7 +138,7 @@ async def timers(trial: Trial, size: int) -> None:
         await each(lambda run: run.result(), await put_to_sleep(count // 10 + 1, began_s))
         lead_s = 10 * (time.time() - began_s)
         while True:
-            due_s = round(time.time() + lead_s)
+            due_s = round(time.time() + lead_s, 3)
             runs = await put_to_sleep(count, due_s)
             await asyncio.sleep(due_s - time.time())
             with trial.timing("a timer", count * TIMERS_PER_RUN):

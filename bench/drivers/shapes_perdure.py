@@ -21,7 +21,7 @@ async def capitalise(text: str) -> str:
 
 @perdure.activity
 async def report_scattered(first: int) -> None:
-    scattered.put_nowait(first)
+    scattered[first].set()
 
 
 @perdure.workflow

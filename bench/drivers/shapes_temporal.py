@@ -26,7 +26,7 @@ async def capitalise(text: str) -> str:
 
 @activity.defn
 async def report_scattered(first: int) -> None:
-    scattered.put_nowait(first)
+    scattered[first].set()
 
 
 @workflow.defn(name="relay")
