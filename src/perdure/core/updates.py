@@ -252,6 +252,11 @@ def _forget_rejected(workflow: Workflow) -> bool:
     return False
 
 
+def receipt_keys(workflow: Workflow, update_id: str) -> list[str]:
+    """The receipt that `admit` reads, unless the update is meant for an older chain of runs."""
+    return [_receipt_key(workflow.current, update_id)] if workflow.current else []
+
+
 def _receipt_key(run: Run, update_id: str) -> str:
     return f"update:{run.first_run_id}:{update_id}"
 

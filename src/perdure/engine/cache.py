@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -16,6 +16,9 @@ from perdure.store.workflows import ABSENT, Key, Sizes
 IDLE_WORKFLOWS = 1024
 IDLE_BYTES = 64 * MIB
 _NO_CHANGES = Changes()
+
+# Names the receipts that a rule will read, so that one load can serve all the rules in a queue.
+Foresight = Callable[[Workflow], Iterable[str]]
 
 
 @dataclass(slots=True, eq=False)
@@ -33,8 +36,7 @@ class Operation:
     for_close: bool = False
     # What it changes commits only while this holds.
     fence: Fence | None = None
-    # The receipts that its rule will read, so that one load can serve all that are queued.
-    receipts: Sequence[str] = ()
+    receipts: Foresight | None = None
     # How many loads the writer had begun when it came.
     came_after: int = 0
     result: Any = None
@@ -98,9 +100,9 @@ class Slot:
         """Hold the operation until a load, which also reads the receipts of those behind it."""
         if needs.receipts:
             behind = islice(self.undecided, REMEMBERED_RECEIPTS)
+            keys = {key for each in behind if each.receipts for key in each.receipts(workflow)}
             # A receipt in memory may not be stored yet, so it must not be read again.
-            unknown = {key for each in behind for key in each.receipts} - workflow.receipts.keys()
-            needs.receipts = sorted({*needs.receipts, *unknown})
+            needs.receipts += sorted(keys.difference(workflow.receipts, needs.receipts))
         self.needs, self.read_in = needs, 0
         self.undecided.appendleft(operation)
 

@@ -71,8 +71,13 @@ class Courier:
     ) -> list[Receipt] | Wait:
         if target != TO_SCHEDULE:
             receive = partial(deliveries.receive, sender=sender, mail=mail)
-            keys = deliveries.receipt_keys(mail)
-            return await self._writer.watch(namespace, target, receive, PATIENCE_S, receipts=keys)
+            return await self._writer.watch(
+                namespace,
+                target,
+                receive,
+                PATIENCE_S,
+                receipts=lambda _: deliveries.receipt_keys(mail),
+            )
         for letter in mail:
             assert isinstance(letter, ScheduledRunClosed)
             await self._scheduler.hear(namespace, sender, letter)

@@ -11,7 +11,7 @@ If another process wrote first, the workflow is dropped and its operations are d
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import Protocol, TypeVar
@@ -24,7 +24,7 @@ from perdure.core.time import Instant, tightest
 from perdure.core.workflow import WAIT, Changes, Environment, NotLoaded, Wait, Workflow
 from perdure.engine import plans
 from perdure.engine.background import Background
-from perdure.engine.cache import Cache, Operation, Slot
+from perdure.engine.cache import Cache, Foresight, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
 from perdure.engine.plans import Sealed
@@ -109,9 +109,10 @@ class Writer:
         rule: Callable[[Workflow], T],
         *,
         likely_new: bool = False,
+        receipts: Foresight | None = None,
     ) -> asyncio.Future[T]:
         """Apply a rule. `likely_new` skips the load, at the price of a conflict if it is wrong."""
-        operation = Operation(namespace, rule, self._loop.create_future())
+        operation = Operation(namespace, rule, self._loop.create_future(), receipts=receipts)
         self.submit(workflow_id, operation, likely_new=likely_new)
         return operation.reply
 
@@ -144,7 +145,7 @@ class Writer:
         patience_s: float,
         *,
         for_close: bool = False,
-        receipts: Sequence[str] = (),
+        receipts: Foresight | None = None,
     ) -> T | Wait:
         """Apply a rule each time the workflow changes, until it stops saying `WAIT`."""
         operation = Operation(namespace, rule, self._loop.create_future(), receipts=receipts)

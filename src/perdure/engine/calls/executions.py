@@ -54,7 +54,9 @@ async def signal_with_start_workflow_execution(
         await deployments.check_override(node, namespace, request)
     rule = partial(starts.signal_with_start, request=request)
     keys = signals.receipt_keys(request.request_id)
-    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s, receipts=keys)
+    reply = await node.writer.watch(
+        namespace, workflow_id, rule, caller.patience_s, receipts=lambda _: keys
+    )
     if reply is WAIT:
         raise ResourceExhausted(CLOSING)
     return reply
@@ -68,7 +70,9 @@ async def signal_workflow_execution(
     workflow_id = workflow_id_of(request.workflow_execution)
     rule = partial(signals.signal, request=request)
     keys = signals.receipt_keys(request.request_id)
-    reply = await node.writer.watch(namespace, workflow_id, rule, caller.patience_s, receipts=keys)
+    reply = await node.writer.watch(
+        namespace, workflow_id, rule, caller.patience_s, receipts=lambda _: keys
+    )
     if reply is WAIT:
         raise ResourceExhausted(CLOSING)
     return api.SignalWorkflowExecutionResponse()

@@ -72,8 +72,10 @@ async def update_workflow_execution(
     namespace = await node.namespaces.named(request.namespace)
     workflow_id = workflow_id_of(request.workflow_execution)
     stage = _prepare_update(node, request)
-    run_id = await node.writer.run(namespace, workflow_id, partial(updates.admit, request=request))
     update_id = request.request.meta.update_id
+    admit = partial(updates.admit, request=request)
+    receipts = partial(updates.receipt_keys, update_id=update_id)
+    run_id = await node.writer.run(namespace, workflow_id, admit, receipts=receipts)
     return await _await_update(node, caller, namespace, workflow_id, run_id, update_id, stage)
 
 
