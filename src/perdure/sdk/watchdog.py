@@ -6,7 +6,9 @@ piece of work, raises `Stalled` inside it.
 """
 
 import ctypes
+import functools
 import logging
+import os
 import sys
 import threading
 import time
@@ -59,21 +61,20 @@ class Watchdog:
         """Where the code was when its time ran out; empty while all is well."""
         self._limit_s = limit_s
         self._watched = 0
-        self._calls = 0
+        self._calls = self._calls_seen = self._looks = 0
         self._inside = False
         self._lock = threading.Lock()
-        self._stop = threading.Event()
+        self._patrol: Patrol | None = None
 
     def start(self) -> None:
         self._watched = threading.get_ident()
         if self._limit_s is not None:
-            interval_s = self._limit_s / LOOKS_PER_LIMIT
-            threading.Thread(
-                target=self._patrol, args=(interval_s,), name="perdure-watchdog", daemon=True
-            ).start()
+            self._patrol = _patrol(self._limit_s, os.getpid())
+            self._patrol.add(self)
 
     def stop(self) -> None:
-        self._stop.set()
+        if self._patrol:
+            self._patrol.discard(self)
 
     def watch(self, work: Callable[..., T], *args: object) -> T:
         self._calls += 1
@@ -102,20 +103,60 @@ class Watchdog:
             where, self.stalled = self.stalled, ""
         return where
 
-    def _patrol(self, interval_s: float) -> None:
-        seen = looks = 0
-        while not self._stop.wait(interval_s):
+    def look(self) -> None:
+        with self._lock:
+            is_stuck = self._inside and self._calls == self._calls_seen
+            looks = self._looks = self._looks + 1 if is_stuck else 0
+            self._calls_seen = self._calls
+            if looks < LOOKS_PER_LIMIT:
+                return
+            if not self.stalled:
+                frame = sys._current_frames()[self._watched]
+                self.stalled = "".join(traceback.format_stack(frame, limit=5))
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                ctypes.c_ulong(self._watched), ctypes.py_object(Stalled)
+            )
+            where = self.stalled
+        if looks == 2 * LOOKS_PER_LIMIT:
+            log.error("workflow code is blocked and cannot be interrupted, at:\n%s", where)
+
+
+class Patrol:
+    """The thread that looks in on all the watchdogs of one limit, for as long as there are any.
+
+    With a thread for each, a thousand workers would leave their event loop no turn at the GIL.
+    """
+
+    def __init__(self, limit_s: float) -> None:
+        self._interval_s = limit_s / LOOKS_PER_LIMIT
+        self._watchdogs: set[Watchdog] = set()
+        self._lock = threading.Lock()
+        self._over = threading.Event()
+
+    def add(self, watchdog: Watchdog) -> None:
+        with self._lock:
+            if not self._watchdogs:
+                self._over = threading.Event()
+                threading.Thread(
+                    target=self._go_round, args=(self._over,), name="perdure-watchdog", daemon=True
+                ).start()
+            self._watchdogs.add(watchdog)
+
+    def discard(self, watchdog: Watchdog) -> None:
+        with self._lock:
+            self._watchdogs.discard(watchdog)
+            if not self._watchdogs:
+                self._over.set()
+
+    def _go_round(self, over: threading.Event) -> None:
+        while not over.wait(self._interval_s):
             with self._lock:
-                looks = looks + 1 if self._inside and self._calls == seen else 0
-                seen = self._calls
-                if looks < LOOKS_PER_LIMIT:
-                    continue
-                if not self.stalled:
-                    frame = sys._current_frames()[self._watched]
-                    self.stalled = "".join(traceback.format_stack(frame, limit=5))
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self._watched), ctypes.py_object(Stalled)
-                )
-                where = self.stalled
-            if looks == 2 * LOOKS_PER_LIMIT:
-                log.error("workflow code is blocked and cannot be interrupted, at:\n%s", where)
+                watchdogs = list(self._watchdogs)
+            for watchdog in watchdogs:
+                watchdog.look()
+
+
+@functools.cache
+def _patrol(limit_s: float, pid: int) -> Patrol:
+    """A forked process needs its own, as it inherits no threads."""
+    return Patrol(limit_s)
