@@ -30,13 +30,16 @@ class Link(Proxy):
         super().__init__(target_port)
         self.commits_to_spoil = 0
         self.commit_delay_s = 0
+        # A node's own bookkeeping is written in transactions, which come at any moment.
+        self.spoils_transactions = True
         self._whole_commits = set()
 
     async def intercept(self, data, client):
         """Hang up on what commits a write, which then reaches PostgreSQL all the same."""
         self._whole_commits |= {(client, name) for name in PREPARES_COMMIT.findall(data)}
         runs_one = any((client, name) in self._whole_commits for name in BINDS.findall(data))
-        if (runs_one or b"COMMIT\0" in data) and self.commits_to_spoil:
+        ends_one = self.spoils_transactions and b"COMMIT\0" in data
+        if (runs_one or ends_one) and self.commits_to_spoil:
             self.commits_to_spoil -= 1
             client.transport.abort()
             await asyncio.sleep(self.commit_delay_s)
@@ -56,9 +59,9 @@ async def link(cluster):
 
 
 @pytest.fixture
-async def node(cluster, link, request):
+async def node(cluster, link):
     url = cluster.create_database().replace(f":{cluster.port}/", f":{link.port}/")
-    async with serving(url, *getattr(request, "param", ())) as server:
+    async with serving(url) as server:
         yield server
 
 
@@ -158,11 +161,9 @@ async def test_work_goes_on_while_connections_keep_dropping(cluster, node):
 
 
 @pytest.mark.parametrize("delay_s", [0, 0.5], ids=["at once", "after the retry"])
-# Without scheduler duty, whose renewals would be commits too.
-@pytest.mark.parametrize("node", [("--role", "server_http_node")], indirect=True, ids=["api"])
 async def test_a_commit_whose_reply_is_lost_is_not_repeated(link, node, queue, delay_s):
     wire = Wire(await node.connect(), queue)
-    link.commit_delay_s = delay_s
+    link.commit_delay_s, link.spoils_transactions = delay_s, False
 
     async def spoil_and_retry(call, **fields):
         fields["request_id"] = new_id()

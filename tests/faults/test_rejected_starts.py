@@ -18,7 +18,11 @@ SLACK_BYTES = 16 * 1024
 def stored_bytes(backend, database, request):
     def in_postgres():
         # Every table and index that initdb did not make, without the maps that vacuum adds.
-        query = "SELECT sum(pg_relation_size(oid)) FROM pg_class WHERE oid >= 16384"
+        # The tallies of the two real starts, and the node's own row, are written a moment later.
+        query = (
+            "SELECT sum(pg_relation_size(oid)) FROM pg_class"
+            " WHERE oid >= 16384 AND relname !~ '^(tallies|nodes)'"
+        )
         return request.getfixturevalue("postgres").execute(query, database)[0][0]
 
     def in_sqlite():
