@@ -20,7 +20,7 @@ class Plan:
     rounds: int
     duration_s: float
     stored_runs: int
-    scale: float
+    scale: float = 1
 
     def window(self, target: Target, share: float = 1) -> Window:
         duration_s = self.duration_s * share

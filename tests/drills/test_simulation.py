@@ -10,7 +10,7 @@ import perdure
 from drills import checker, orders
 from drills.simulation.story import simulate
 from perdure.api.errors import NotFound
-from perdure.core import activities, deadlines, timers
+from perdure.core import activities, deadlines
 from perdure.core.records import Activity, Timer
 from perdure.core.workflow import Workflow
 from perdure.engine.writer import Writer
@@ -66,12 +66,12 @@ def dropped_timers(patch):
 
 
 def hasty_timers(patch):
-    def expire(workflow, item_ids, expire=deadlines.expire):
-        for timer in list(workflow.all(Timer).values()):
-            timers.fire(workflow, timer)
-        return expire(workflow, item_ids)
+    def add(workflow, item, add=Workflow.add):
+        if type(item) is Timer:
+            item.due_at = workflow.now
+        add(workflow, item)
 
-    patch.setattr(deadlines, "expire", expire)
+    patch.setattr(Workflow, "add", add)
 
 
 def unwritten_summaries(patch):
