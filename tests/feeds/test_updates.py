@@ -1,10 +1,12 @@
 """An update is deferred for speed, which a projector must not be able to tell."""
 
+import gc
 import random
 
 import pytest
 
 from perdure import feeds
+from perdure.feeds.tables import Rows
 from tests.feeds.bank import Account, Bank, payment
 from tests.feeds.conftest import balances
 
@@ -70,5 +72,19 @@ async def test_an_update_that_raises_stops_at_its_own_event(memory_site, read_la
 
     feed = Bank([payment(1), payment(2, cents="two"), payment(3)]).feed(project)
     with pytest.raises(feeds.Stopped, match="at event 2: TypeError in credit"):
-        await feed.once(memory_site.client)
+        await feed.once((await open_site(":memory:")).client)
     assert await balances(feed, memory_site.client) == {"ann": 1}
+
+
+async def test_a_batch_is_freed_without_a_garbage_collection(open_site):
+    def project(paid, accounts):
+        accounts.update(paid["account"], credit, paid["cents"])
+
+    feed = Bank([payment(id, "a", 1) for id in range(1, 50)], page=5).feed(project)
+    gc.collect()
+    gc.disable()
+    try:
+        await feed.once((await open_site(":memory:")).client)
+        assert [each for each in gc.get_objects() if type(each) is Rows] == []
+    finally:
+        gc.enable()

@@ -87,6 +87,8 @@ class Rows:
         """Apply every deferred update."""
         for key in list(self.deferred):
             self.updates[self.deferred[key]]._catch_up(key)
+        # Their drafts refer back here, so the whole batch would wait for a full garbage collection.
+        self.updates = []
 
 
 class Draft(Generic[R]):
