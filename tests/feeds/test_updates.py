@@ -72,7 +72,7 @@ async def test_an_update_that_raises_stops_at_its_own_event(memory_site, read_la
 
     feed = Bank([payment(1), payment(2, cents="two"), payment(3)]).feed(project)
     with pytest.raises(feeds.Stopped, match="at event 2: TypeError in credit"):
-        await feed.once((await open_site(":memory:")).client)
+        await feed.once(memory_site.client)
     assert await balances(feed, memory_site.client) == {"ann": 1}
 
 
