@@ -5,6 +5,7 @@ again, and a receipt at each target makes that change nothing.
 """
 
 import math
+from contextlib import suppress
 
 from temporalio.api.batch.v1 import BatchOperationInfo
 from temporalio.api.common.v1 import WorkflowExecution
@@ -23,8 +24,6 @@ from perdure.core import (
     run_options,
     signals,
 )
-from perdure.core.attributes import SYSTEM
-from perdure.core.conditions import Attribute, Filter, OneOf, all_of
 from perdure.core.records import Receipt, Run, Value
 from perdure.core.time import Instant, put
 from perdure.core.workflow import WAIT, Wait, Workflow
@@ -66,6 +65,12 @@ class Progress(Value, frozen=True):
     # Where the page after that begins. None if there is none.
     cursor: bytes | None = None
     error: str = ""
+    # Which of `batch_sweeps` the cursor is in.
+    sweep: int = 0
+
+    @property
+    def is_over(self) -> bool:
+        return not self.page and self.cursor is None
 
 
 class Batch(Value, frozen=True):
@@ -164,24 +169,27 @@ def target_of(workflow_id: str, run: Run) -> Target:
     return Target(workflow_id, run.run_id, "" if run.closed_at else run.first_run_id)
 
 
-def narrow(wanted: Filter, request: Request) -> Filter:
-    """Only a deletion or a reset can do anything to a closed run."""
-    if kind_of(request) in ("deletion_operation", "reset_operation"):
-        return wanted
-    running = OneOf(Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"]), ("Running",))
-    return Filter(all_of(wanted.condition, running))
+def still_owed(workflow: Workflow, request: Request, uuid: str, run: Run) -> Target | None:
+    """For a run of a later sweep: its chain, unless that has ended or had its turn already."""
+    target, kind = Target(workflow.id, run.run_id, run.first_run_id), kind_of(request)
+    if kind == "deletion_operation":
+        return target
+    key = _receipt_key(uuid, target)
+    if kind == "reset_operation":
+        key = resets.receipt_key(reset_request(request, uuid))
+    return target if _goes_on(workflow, target) and not workflow.receipt(key) else None
 
 
 def act(workflow: Workflow, request: Request, uuid: str, target: Target) -> Wait | None:
     """Apply any operation but a reset. A target that has ended or gone needs nothing."""
     kind = kind_of(request)
     if kind == "deletion_operation":
+        if _goes_on(workflow, target):
+            deletions.delete(workflow, workflow.run.run_id)
         deletions.delete_all(workflow, [target.run_id])
         return None
-    key = f"batch:{uuid}:{target.first_run_id}"
-    if not workflow.is_open or workflow.run.first_run_id != target.first_run_id:
-        return None
-    if workflow.receipt(key):
+    key = _receipt_key(uuid, target)
+    if not _goes_on(workflow, target) or workflow.receipt(key):
         return None
     operation, identity = getattr(request, kind), identity_of(request)
     if kind == "termination_operation":
@@ -198,12 +206,18 @@ def act(workflow: Workflow, request: Request, uuid: str, target: Target) -> Wait
         fields.copy_fields(operation, options, "workflow_execution_options", "update_mask")
         run_options.update(workflow, options)
     else:
-        try:
+        with suppress(NotFound):  # It has no such activity.
             _steer_activities(workflow, request, kind)
-        except NotFound:  # It has no such activity.
-            return None
     workflow.give_receipt(key, Receipt(workflow.run.run_id))
     return None
+
+
+def _goes_on(workflow: Workflow, target: Target) -> bool:
+    return workflow.is_open and workflow.run.first_run_id == target.first_run_id
+
+
+def _receipt_key(uuid: str, target: Target) -> str:
+    return f"batch:{uuid}:{target.first_run_id}"
 
 
 def _signal(request: Request) -> api.SignalWorkflowExecutionRequest:

@@ -49,6 +49,10 @@ UPDATES = frozenset(
 )
 
 
+def receipt_key(request: ResetWorkflowExecutionRequest) -> str:
+    return f"reset:{request.request_id}"
+
+
 def check(request: ResetWorkflowExecutionRequest) -> None:
     for operation in request.post_reset_operations:
         fields.refuse_unbuilt(operation, "signal_workflow")
@@ -76,7 +80,7 @@ class Reset:
 
     def apply(self, workflow: Workflow) -> str | Span:
         """Return the new run's ID, or the events to `take` before trying again."""
-        key = f"reset:{self._request.request_id}"
+        key = receipt_key(self._request)
         if receipt := workflow.receipt(key):
             return receipt.run_id
         base = workflow.find_run(self._base_id)

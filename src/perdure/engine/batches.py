@@ -18,7 +18,7 @@ from perdure.api.errors import (
     ServiceError,
     Unavailable,
 )
-from perdure.core import batches
+from perdure.core import batch_sweeps, batches
 from perdure.core.batches import Batch, Progress, Request, Target
 from perdure.core.conditions import Filter
 from perdure.core.records import Namespace
@@ -32,6 +32,7 @@ from perdure.engine.namespaces import Namespaces
 from perdure.engine.writer import Writer
 from perdure.store import batches as store
 from perdure.store.database import Database
+from perdure.store.search.pages import Found
 
 log = logging.getLogger("perdure.engine")
 
@@ -52,12 +53,13 @@ class Batches:
 
     async def start(self, namespace: Namespace, request: Request) -> None:
         batches.check(request)
-        total = len(batches.listed_in(request)) or await search.count(
-            self._database, namespace, await self._filter(namespace, request)
-        )
         now = self._clock.now()
-        progress = Progress(self._ids.uuid(now), batches.TYPES[batches.kind_of(request)], total)
-        progress = await self._with_page(namespace, request, progress, b"")
+        total = len(batches.listed_in(request)) or await search.count(
+            self._database, namespace, (await self._sweeps(namespace, request, now))[0]
+        )
+        kind = batches.TYPES[batches.kind_of(request)]
+        progress = Progress(self._ids.uuid(now), kind, total, cursor=b"")
+        progress = await self._turn_page(namespace, request, progress, now)
         batch = Batch(namespace.id, request.job_id, now, progress)
         if not await self._database.write(store.insert(batch, request.SerializeToString())):
             _, earlier = await self.find(namespace, request.job_id)
@@ -101,15 +103,15 @@ class Batches:
             done = sum(await asyncio.gather(*map(in_order, by_workflow.values())))
         except (Unavailable, ResourceExhausted):
             return progress  # The whole page again, which is safe.
-        cursor, completed = progress.cursor, progress.completed + done
-        failed = progress.failed + len(progress.page) - done
-        progress = replace(progress, completed=completed, failed=failed, page=(), cursor=None)
-        if cursor is None:  # Runs may have left the filter since they were counted.
-            return replace(progress, total=completed + failed)
+        completed, failed = progress.completed + done, progress.failed + len(progress.page) - done
+        progress = replace(progress, completed=completed, failed=failed, page=())
         try:
-            return await self._with_page(namespace, request, progress, cursor)
+            progress = await self._turn_page(namespace, request, progress, batch.started_at)
         except InvalidArgument as error:  # A search attribute has been removed.
-            return replace(progress, error=str(error))
+            return replace(progress, cursor=None, error=str(error))
+        if progress.is_over:  # Runs may have left the filter since they were counted.
+            return replace(progress, total=completed + failed)
+        return progress
 
     async def _try(self, namespace: Namespace, request: Request, uuid: str, target: Target) -> bool:
         try:
@@ -140,12 +142,15 @@ class Batches:
             )
         await resets.reset(self._database, self._writer, namespace, reset)
 
-    async def _with_page(
-        self, namespace: Namespace, request: Request, progress: Progress, cursor: bytes
+    async def _turn_page(
+        self, namespace: Namespace, request: Request, progress: Progress, began_at: Instant
     ) -> Progress:
+        """Read the targets at the cursor, and move it on."""
+        if progress.cursor is None:
+            return progress
         size = batches.page_size(request)
         if listed := batches.listed_in(request):
-            first = int(cursor or 0)
+            first = int(progress.cursor or 0)
             page = await asyncio.gather(
                 *(
                     self._writer.run(
@@ -154,13 +159,37 @@ class Batches:
                     for e in listed[first : first + size]
                 )
             )
-            cursor = b"%d" % (first + size) if first + size < len(listed) else b""
-        else:
-            wanted = await self._filter(namespace, request)
-            runs, cursor = await search.page(self._database, namespace, wanted, size, cursor)
-            page = [batches.target_of(workflow_id, run) for workflow_id, run in runs]
-        return replace(progress, page=tuple(page), cursor=cursor or None)
+            following = b"%d" % (first + size) if first + size < len(listed) else None
+            return replace(progress, page=tuple(page), cursor=following)
+        sweeps = await self._sweeps(namespace, request, began_at)
+        cursor, sweep, page = progress.cursor, progress.sweep, []
+        while sweep < len(sweeps):
+            runs, cursor = await search.page(self._database, namespace, sweeps[sweep], size, cursor)
+            if sweep:
+                page = await self._still_owed(namespace, request, progress.uuid, runs)
+            else:
+                page = [batches.target_of(workflow_id, run) for workflow_id, run in runs]
+            sweep += not cursor
+            if page or cursor:
+                break
+        following = cursor if sweep < len(sweeps) else None
+        return replace(progress, page=tuple(page), cursor=following, sweep=sweep)
 
-    async def _filter(self, namespace: Namespace, request: Request) -> Filter:
+    async def _still_owed(
+        self, namespace: Namespace, request: Request, uuid: str, runs: list[Found]
+    ) -> list[Target]:
+        rule = partial(batches.still_owed, request=request, uuid=uuid)
+        targets = await asyncio.gather(
+            *(
+                self._writer.run(namespace, workflow_id, partial(rule, run=run))
+                for workflow_id, run in runs
+                if run.closed_at or run.run_id != run.first_run_id  # It has handed over, or taken.
+            )
+        )
+        return [target for target in targets if target]
+
+    async def _sweeps(
+        self, namespace: Namespace, request: Request, began_at: Instant
+    ) -> list[Filter]:
         wanted = await search.parse(self._database, namespace, request.visibility_query)
-        return batches.narrow(wanted, request)
+        return batch_sweeps.sweeps(wanted.condition, batches.kind_of(request), began_at)

@@ -63,13 +63,12 @@ def claim(
 
 def advance(batch: Batch, progress: Progress, due_at: Instant, now: Instant) -> Plan[None]:
     """Record a page's results, unless another process has taken over. A stop stays in force."""
-    ends = not progress.page and progress.cursor is None
     yield from change(
         "UPDATE batches SET progress = $4, closed_at = coalesce(closed_at, $5),"
         " due_at = CASE WHEN closed_at IS NULL THEN CAST($6 AS BIGINT) END"
         f" WHERE {_ONE} AND version = $3",
         *(batch.namespace_id, batch.job_id, batch.version, _encode(progress)),
-        *((now, None) if ends else (None, due_at)),
+        *((now, None) if progress.is_over else (None, due_at)),
     )
 
 
