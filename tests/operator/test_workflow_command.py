@@ -90,12 +90,20 @@ async def test_options_are_read_as_they_are_typed(memory_site, run):
         words = "task-queue", "breaker", "shop", "charge", "--cooldown-seconds", typed
         assert json.loads((await run(*words, *here))[1])["breakers"][0]["cooldown_seconds"] == 120
     assert (await run("server", "health", "--slow-after", "5 min", *here))[0] == 0
-    assert await run("task-queue", "limit", "shop", "--leases", "1.000", *here) == (2, "")
+    assert await run("task-queue", "limit", "shop", "--leases", "1.000", *here) == (64, "")
     line, _ = await run("task-queue", "limit", "shop", "--leases", "-1", *here)
     assert line == "perdure: max_active_leases: expected int >= 0"
     for months in ("120m", "84 M"):
         assert "ambiguous" in (await run("namespace", "retention", months, *here))[0]
     assert json.loads((await run("namespace", "retention", *here))[1])["retention_days"] is None
+
+
+async def test_a_typo_and_an_alert_end_with_different_statuses(memory_site, run):
+    here = "--address", memory_site.address
+    await memory_site.client.start("basket", {}, queue="nobody")
+    assert (await run("server", "health", *here))[0] == 2
+    for typo in (("server", "helth"), ("server", "health", "--jsno"), ("workflow", "why")):
+        assert (await run(*typo, *here))[0] == 64
 
 
 async def test_a_name_that_nothing_uses_is_questioned(memory_site, capsys):

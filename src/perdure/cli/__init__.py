@@ -1,9 +1,10 @@
 """The `perdure` command. Each subcommand is imported only when it runs, so `--help` is instant."""
 
+import os
 import sys
 from importlib.metadata import version
 
-from cyclopts import App, config
+from cyclopts import App, CycloptsError, config
 
 app = App(
     name="perdure",
@@ -57,7 +58,9 @@ app.command("perdure.cli.audit:audit", name="audit", help="Show what operators h
 
 def main() -> None:
     try:
-        app()
+        app(exit_on_error=False)
+    except CycloptsError:  # It has been printed. The parser's own status, 2, is a blocking alert's.
+        sys.exit(os.EX_USAGE)
     except Exception as error:
         from perdure.api.errors import PerdureError
 
