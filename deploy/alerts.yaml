@@ -20,19 +20,19 @@ groups:
           action: Check the nodes, and the scraper's token.
 
       - alert: PerdureNoCompatibleWorker
-        expr: max by (namespace) (perdure_uncovered_queues) > 0
+        expr: max by (namespace) (perdure_alerts{family="compatible_worker_coverage"}) > 0
         for: 2m
         labels: { severity: page }
         annotations:
-          summary: Tasks wait in {{ $labels.namespace }} that no worker may take.
+          summary: No worker in {{ $labels.namespace }} has a build that is needed.
           action: "`perdure server health` names the queues and the builds."
 
       - alert: PerdureQueueLag
-        expr: max by (namespace, kind) (perdure_backlog_age_seconds) > 300
+        expr: max by (namespace) (perdure_alerts{family="durable_queue_lag"}) > 0
         for: 5m
         labels: { severity: ticket }
         annotations:
-          summary: A task in {{ $labels.namespace }} has waited over five minutes.
+          summary: Tasks in {{ $labels.namespace }} wait for over a minute, though their queue has workers.
           action: Find the queue with `perdure task-queue list`, then add workers or check its limits.
 
       - alert: PerdureSlowToStartTasks
@@ -47,14 +47,14 @@ groups:
 
       - alert: PerdurePollerPressure
         expr: max by (namespace) (perdure_alerts{family="poller_pressure", status="error"}) > 0
-        for: 5m
+        for: 2m
         labels: { severity: page }
         annotations:
           summary: A queue in {{ $labels.namespace }} has no workers or slots, or is long saturated.
           action: "`perdure task-queue list` gives each queue's state."
 
       - alert: PerdureStartBacklog
-        expr: max by (namespace) (perdure_pending_start_age_seconds) > 120
+        expr: max by (namespace) (perdure_alerts{family="workflow_start_backlog"}) > 0
         for: 5m
         labels: { severity: ticket }
         annotations:

@@ -84,12 +84,20 @@ async def test_a_run_that_owes_its_contract_is_advisory(watch):
 async def test_work_with_no_worker_is_blocking_and_a_stale_worker_advisory(watch):
     await watch.start()
     assert await watch.amiss() == {"worker_compatibility": "warning"}
-    both = "compatible_worker_coverage", "poller_pressure"
-    assert await watch.alerts() == dict.fromkeys(both, "error")
+    [alert] = (await watch.health())["coordination_alerts"]
+    assert (alert["family"], alert["status"], alert["queue"]) == ("poller_pressure", "error", QUEUE)
     await watch.step(complete())
     assert await watch.alerts() == {}
     watch.node.clock.advance(100 * SECOND)
     assert (await watch.amiss(), await watch.alerts()) == ({}, {"poller_pressure": "warning"})
+
+
+async def test_a_build_whose_workers_have_all_gone_is_one_alert(watch):
+    await (await Build(watch, "1").join()).make_current()
+    await watch.start()
+    watch.node.clock.advance(100 * SECOND)
+    [alert] = (await watch.health())["coordination_alerts"]
+    assert (alert["status"], alert["queue"]) == ("error", QUEUE)
 
 
 async def test_a_long_wait_beside_workers_is_advisory_and_then_blocking(watch):

@@ -70,8 +70,9 @@ class _QueueAlerts:
         self._describe = f"`perdure task-queue describe {shlex.quote(queue.name)}`"
 
     def all(self) -> Iterator[Alert]:
-        yield from self._coverage()
-        yield from self._pressure()
+        yield from (missing_builds := list(self._coverage()))
+        if not (missing_builds and self._queue.status is QueueStatus.NO_ACTIVE_WORKERS):
+            yield from self._pressure()
         # A wait that no worker could end has been told above, with its cause.
         if self._queue.name not in self._reading.workers.uncovered_queues:
             yield from self._lag()
@@ -99,7 +100,9 @@ class _QueueAlerts:
         state, stats = self._queue.status, self._stats
         waiting = stats.approximate_backlog_count
         status: Status = "ok"
-        step = f"Start a worker for this queue, or see why its workers stopped: {self._describe}."
+        step = (
+            f"Start a worker for this queue, or check its name and its workers: {self._describe}."
+        )
         if state is QueueStatus.UNAVAILABLE:
             status, step = (
                 "error",

@@ -130,7 +130,8 @@ async def _examine(desk: Desk, backend: list[Probe], patience: Patience) -> Exam
     raised = list(alerts.of_queues(reading, listed, patience))
     step = "Run `perdure backfill-command-contracts`."
     raised += alerts.of_check(checks[2], Family.PROJECTION_DRIFT, step)
-    if not reading.backlog.compatibility_blocked_tasks:  # Or else each queue has its own alert.
+    # Or else each queue has its own alert, which names the cause.
+    if not (reading.backlog.compatibility_blocked_tasks or reading.workers.uncovered_queues):
         step = (
             "Start a worker that may take the work. `perdure workflow why ID` names what it needs."
         )
