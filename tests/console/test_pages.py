@@ -323,6 +323,19 @@ async def test_console_apart_has_only_its_users_authority(browser, empty):
         assert (await browser.get(root, headers={"Host": "rebound.example"})).status_code == 403
 
 
+async def test_denied_action_is_recorded_wherever_the_console_runs(browser, empty):
+    token = await lock(empty, browser, Role.READER)
+    async with apart(empty.address) as root:
+        for console in (empty.url(), root):
+            page = html.fromstring((await browser.submit(console, "sign-in", token=token)).text)
+            form = dict(page.forms[0].form_values()) | {"reason": "fraud"}
+            reply = await browser.post(f"{console}terminate_run?id=order-1", data=form)
+            assert (reply.status_code, "needs the role operator" in reply.text) == (403, True)
+    entries = await empty.engine.node.database.search(audit.newest(10, target="order-1"))
+    told = [(each.action, each.outcome, "fraud" in each.details) for each in entries]
+    assert told == [("terminate_run", "permission_denied", True)] * 2
+
+
 async def test_console_apart_says_when_its_server_is_away(browser):
     async with apart(f"127.0.0.1:{free_port()}") as root:
         assert "cannot be reached" in (await browser.open(root, 503)).text_content()

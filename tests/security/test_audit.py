@@ -43,6 +43,27 @@ async def test_entry_says_who_did_what_to_which_and_how_it_ended(open_site, data
     assert len((await site.trail())[-1].target) == 1000
 
 
+async def test_denials_over_http_are_recorded_if_only_operators_may_ask(site):
+    await site.register("shop")
+    till = await site.token(Role.CLIENT, name="till")
+    keeper = await site.token(Role.ADMIN, "shop", name="keeper")
+    for token, method, path in (
+        (till, "POST", "/api/workflows/a%2F1/terminate?reason=fraud&unknown=1"),
+        (till, "POST", "/api/system/retention?period=1&period=2"),
+        (keeper, "POST", "/api/task-queues/mail/pause"),
+        (keeper, "DELETE", "/api/namespaces/default"),
+        (keeper, "GET", "/api/workflows"),
+    ):
+        assert (await site.http(token, path, method)).status_code == 403
+    denials = await site.trail(outcome="permission_denied")
+    assert [(e.actor, e.action, e.target, json.loads(e.details)) for e in denials] == [
+        ("token:till", "terminate_run", "a/1", {"reason": "fraud"}),
+        ("token:till", "set_retention", "default", {}),
+        ("token:keeper", "pause_task_queue", "mail", {}),
+        ("token:keeper", "delete_namespace", "default", {}),
+    ]
+
+
 @pytest.mark.parametrize("method", audit.TARGETS)
 def test_every_action_names_its_target(method):
     fields = "the-target"
@@ -88,8 +109,9 @@ async def test_entry_is_durable_before_its_action_and_stays_unknown_if_that_is_c
         assert len(await site.trail(target="order-1")) == 1
         raise Unavailable("the commit's reply was lost")
 
+    trail = site.engine.node.audit
     with pytest.raises(Unavailable):
-        await site.engine.node.audit.perform(REQUESTS[TERMINATE](**terminate()), "ada", act)
+        await trail.perform(trail.draft(REQUESTS[TERMINATE](**terminate()), "ada"), act)
     assert [each.outcome for each in await site.trail(target="order-1")] == ["unknown"]
 
 

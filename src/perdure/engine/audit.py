@@ -56,25 +56,7 @@ class Audit:
         self._flushing: asyncio.Task[None] | None = None
         self._untrimmed = TRIM_EVERY  # So that even short-lived processes trim.
 
-    def perform(
-        self, request: Message, actor: str, act: Callable[[], Awaitable[T]]
-    ) -> Awaitable[T]:
-        return self._perform(self._draft(request, actor), act)
-
-    def perform_named(
-        self,
-        action: str,
-        namespace: str,
-        target: str,
-        facts: Mapping[str, object],
-        actor: str,
-        act: Callable[[], Awaitable[T]],
-    ) -> Awaitable[T]:
-        """Like `perform`, for an action that is no call of the protocol."""
-        entry = Entry(self._clock.now(), self._ids.nonce(), actor, action, namespace, target)
-        return self._perform(audit.with_facts(entry, facts.items()), act)
-
-    async def _perform(self, entry: Entry, act: Callable[[], Awaitable[T]]) -> T:
+    async def perform(self, entry: Entry, act: Callable[[], Awaitable[T]]) -> T:
         await self._put(entry)
         outcome = audit.UNKNOWN  # An action that is cut short may still commit.
         try:
@@ -88,11 +70,18 @@ class Audit:
         finally:
             await self._conclude(entry._replace(outcome=outcome))
 
-    async def deny(self, request: Message, actor: str) -> None:
-        await self._conclude(self._draft(request, actor)._replace(outcome=audit.DENIED))
+    async def deny(self, entry: Entry) -> None:
+        await self._conclude(entry._replace(outcome=audit.DENIED))
 
-    def _draft(self, request: Message, actor: str) -> Entry:
+    def draft(self, request: Message, actor: str) -> Entry:
         return audit.draft(request, actor, self._clock.now(), self._ids.nonce())
+
+    def draft_named(
+        self, action: str, namespace: str, target: str, facts: Mapping[str, object], actor: str
+    ) -> Entry:
+        """Like `draft`, for an action that is no call of the protocol."""
+        entry = Entry(self._clock.now(), self._ids.nonce(), actor, action, namespace, target)
+        return audit.with_facts(entry, facts.items())
 
     async def _conclude(self, entry: Entry) -> None:
         told = ("actor", "action", "namespace", "target", "outcome")

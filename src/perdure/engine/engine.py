@@ -100,7 +100,7 @@ class Engine:
         if type(request) in AUDITED:
             actor = audit.local_actor() if caller.in_process else audit.actor_of(caller.credential)
             act = partial(handler, self.node, request, caller)
-            return self.node.audit.perform(request, actor, act)
+            return self.node.audit.perform(self.node.audit.draft(request, actor), act)
         return handler(self.node, request, caller)
 
     async def check(self) -> None:

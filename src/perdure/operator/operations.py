@@ -14,9 +14,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, get_
 import msgspec
 from google.protobuf.message import Message
 
-from perdure.api.errors import InvalidArgument
+from perdure.api.errors import InvalidArgument, PermissionDenied
 from perdure.api.service import Reply
 from perdure.core import topology
+from perdure.core.audit import Entry
 from perdure.core.credentials import Credential, Role
 from perdure.core.records import Namespace
 from perdure.engine import Caller, Engine, audit
@@ -65,6 +66,7 @@ class Operation(Generic[P, R]):
     # It tells nothing of any one namespace, so a token for any of them will do.
     node_wide: bool
     # The argument that names what it acts on, for the audit trail. Empty for the namespace.
+    # None if it changes nothing, or makes a call of the protocol, which keeps its own record.
     audits: str | None
     status: Callable[[R], int]
 
@@ -111,13 +113,26 @@ class Operation(Generic[P, R]):
         def act() -> Awaitable[R]:
             return self.function(desk, **checked)  # type: ignore[call-arg]
 
-        if self.audits is None:
+        node, namespace = desk.node, desk.namespace.name
+        if self.audits is not None:
+            return await node.audit.perform(self._entry(node, namespace, given, desk.actor), act)
+        try:
             return await act()
-        target = checked[self.audits] if self.audits else desk.namespace.name
-        facts = {name: value for name, value in given.items() if name != self.audits}
-        return await desk.node.audit.perform_named(
-            self.name, desk.namespace.name, str(target), facts, desk.actor, act
-        )
+        except PermissionDenied:  # Its arguments name a namespace that the token is not for.
+            await self.deny(node, namespace, given, desk.actor)
+            raise
+
+    async def deny(self, node: Node, namespace: str, given: dict[str, Any], actor: str) -> None:
+        """Keep a record of a refusal, if only operators may do this. `given` is not checked yet."""
+        if self.needs >= Role.OPERATOR:
+            await node.audit.deny(self._entry(node, namespace, given, actor))
+
+    def _entry(self, node: Node, namespace: str, given: dict[str, Any], actor: str) -> Entry:
+        names = self.arguments.__struct_fields__
+        facts = {name: given[name] for name in names if name in given}
+        about = next(iter(names), "") if self.audits is None else self.audits
+        target = str(facts.pop(about, namespace))
+        return node.audit.draft_named(self.name, namespace, target, facts, actor)
 
     def _explain(self, fault: str) -> str:
         fault, _, place = fault.replace("`", "").partition(" - at $.")

@@ -1,6 +1,6 @@
 """Operations as HTTP routes: parse, perform, render."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -22,8 +22,7 @@ JSON = "application/json"
 
 def routes_of(operation: Operation[..., Any], engine: Engine) -> Iterator[Route]:
     async def endpoint(request: Request) -> Response:
-        given = await _given(request)
-        given |= {name: unquote(value) for name, value in request.path_params.items()}
+        given = await read_arguments(request) | in_path(request.path_params)
         operator = LocalOperator(engine, request.state.namespace, request.state.credential)
         reply = await operator.perform(operation, given)
         if isinstance(reply, str):
@@ -58,7 +57,11 @@ async def read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-async def _given(request: Request) -> dict[str, Any]:
+def in_path(parameters: Mapping[str, str]) -> dict[str, str]:
+    return {name: unquote(value) for name, value in parameters.items()}
+
+
+async def read_arguments(request: Request) -> dict[str, Any]:
     given: dict[str, Any] = dict(request.query_params)
     for name in given:
         if len(request.query_params.getlist(name)) > 1:  # Taking the last would drop the others.

@@ -111,7 +111,7 @@ class Grpc:
                 await policy.permit_call(credential, name, request, node.namespaces)
             except PermissionDenied:
                 if request_type in AUDITED:
-                    await node.audit.deny(request, actor_of(credential))
+                    await node.audit.deny(node.audit.draft(request, actor_of(credential)))
                 raise
         timeout_s = parse_timeout(headers.get(b"grpc-timeout"))
         return await method(request, Caller(timeout_s, False, credential))

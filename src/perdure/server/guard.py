@@ -4,29 +4,42 @@ A route finds what was permitted in `request.state`: `namespace`, `credential`, 
 which is false for a stranger on a public route.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
 from starlette.routing import Match
 from starlette.types import Message, Receive, Scope, Send
 
-from perdure.api.errors import ServiceError, Unauthenticated, Unavailable
+from perdure.api.errors import (
+    InvalidArgument,
+    PermissionDenied,
+    ServiceError,
+    Unauthenticated,
+    Unavailable,
+)
+from perdure.core.credentials import Credential
 from perdure.engine import Engine
+from perdure.engine.audit import actor_of
 from perdure.operator.operations import LocalOperator, Operation
 from perdure.server import policy
-from perdure.server.endpoints import keep_segments, refusal
+from perdure.server.catalogue import OPERATIONS
+from perdure.server.endpoints import in_path, keep_segments, read_arguments, refusal
 from perdure.server.keyring import Keyring
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_BY_ROUTE = {route: each for each in OPERATIONS for route in each.routes}
 
 
 class Guard:
-    def __init__(self, routes: Starlette, keyring: Keyring, home: str) -> None:
+    def __init__(self, routes: Starlette, engine: Engine, keyring: Keyring, home: str) -> None:
         """`home` is the namespace of a request that names none."""
         self._routes = routes
+        self._engine = engine
         self._home = home
         self._keyring = keyring
 
@@ -40,7 +53,7 @@ class Guard:
             "trusted": not self._keyring.required,
         }
         keep_segments(scope)
-        action = self._action(scope)
+        action, parameters = self._action(scope)
         if action in policy.PUBLIC:
             # From memory alone, as liveness must not wait for the database.
             state["trusted"] = state["trusted"] or self._keyring.recognises(authorization)
@@ -49,7 +62,7 @@ class Guard:
         try:
             credential = await self._keyring.identify(authorization)
             if credential and action:  # Without an action, all that follows is 404 or 405.
-                policy.permit(credential, action, namespace or self._home)
+                await self._permit(credential, action, Request(scope, receive), parameters)
         except ServiceError as error:
             await refusal(error)(scope, receive, send)
             return
@@ -68,13 +81,29 @@ class Guard:
                 raise  # The stream is reset, so that half a reply cannot pass for a whole one.
             await refusal(error)(scope, receive, send)
 
-    def _action(self, scope: Scope) -> str:
-        """The route's name in the policy, as in `GET /api/workflows/{id}`."""
+    async def _permit(
+        self, credential: Credential, action: str, request: Request, parameters: dict[str, str]
+    ) -> None:
+        namespace = request.state.namespace
+        try:
+            policy.permit(credential, action, namespace)
+        except PermissionDenied:
+            if operation := _BY_ROUTE.get(action):
+                given: dict[str, Any] = {}
+                with suppress(InvalidArgument, ClientDisconnect):
+                    given = await read_arguments(request)
+                given |= in_path(parameters)
+                await operation.deny(self._engine.node, namespace, given, actor_of(credential))
+            raise
+
+    def _action(self, scope: Scope) -> tuple[str, dict[str, str]]:
+        """The route's name in the policy, as in `GET /api/workflows/{id}`, and its parameters."""
         for route in self._routes.routes:
-            if route.matches(scope)[0] is Match.FULL:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
                 method = scope.get("method", "WEBSOCKET").replace("HEAD", "GET")
-                return f"{method} {getattr(route, 'path', '')}"
-        return ""
+                return f"{method} {getattr(route, 'path', '')}", found["path_params"]
+        return "", {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +118,11 @@ class GuardedOperator:
     async def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         credential = await self.keyring.identify(f"Bearer {self.secret}".encode())
         if credential:
-            policy.permit(credential, operation.routes[0], self.namespace)
+            try:
+                policy.permit(credential, operation.routes[0], self.namespace)
+            except PermissionDenied:
+                given = operation.bind(*args, **kwargs)
+                await operation.deny(self.engine.node, self.namespace, given, actor_of(credential))
+                raise
         operator = LocalOperator(self.engine, self.namespace, credential)
         return await self.keyring.while_valid(credential, operator(operation, *args, **kwargs))

@@ -29,7 +29,7 @@ class Web:
         self._keyring = keyring
         self._allowed_hosts = allowed_hosts
         self._host_authenticates = host_authenticates
-        self._api = Guard(http.routes(engine), keyring, home)
+        self._api = Guard(http.routes(engine), engine, keyring, home)
         self._pages = Pages(partial(GuardedOperator, engine, keyring), home)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
