@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from perdure.api.errors import InvalidArgument
+from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.core.records import Update
 from perdure.core.workflow import REMEMBERED_RECEIPTS
 from perdure.engine import plans
+from perdure.engine.gathering import Gathering
 from perdure.engine.matching import Matching
 from perdure.engine.roster import Roster
 from tests.engine.test_writer import signal, signalled
@@ -127,3 +128,34 @@ async def test_a_workers_shutdown_does_not_look_through_the_other_workers(wire):
     assert not any(each.done() for each in polls[1:])
     for each in polls:
         each.cancel()
+
+
+async def test_a_fleet_that_reports_and_stops_at_once_shares_its_commits(wire, monkeypatch):
+    database, writes = wire.node.database, []
+    write = database.write
+    monkeypatch.setattr(database, "write", lambda plan: writes.append(plan) or write(plan))
+
+    def report(name):
+        return wire.call("RecordWorkerHeartbeat", worker_heartbeat=[{"worker_instance_key": name}])
+
+    names = [f"worker-{number}" for number in range(100)]
+    await asyncio.gather(*map(report, names + names))
+    assert (await wire.call("CountWorkers")).count == 100
+    await asyncio.gather(*(wire.call("ShutdownWorker", worker_instance_key=n) for n in names[1:]))
+    assert [w.worker_instance_key for w in (await wire.call("ListWorkers")).workers] == names[:1]
+    assert len(writes) < 30
+
+
+async def test_a_shared_write_that_fails_or_is_cancelled_is_left_to_the_next_caller():
+    faults, written = [None, Unavailable("down"), asyncio.CancelledError()], []
+
+    async def write(items):
+        await asyncio.sleep(0)
+        if faults and (fault := faults.pop(0)):
+            raise fault
+        written.append(items)
+
+    gathering = Gathering(write)
+    ends = await asyncio.gather(*(gathering.add([n]) for n in range(5)), return_exceptions=True)
+    assert [end is None for end in ends] == [True, False, False, True, True]
+    assert written == [[0], [3, 4]]

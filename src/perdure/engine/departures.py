@@ -1,6 +1,9 @@
 """Ending a stopped worker's polls on every node, as a balancer may have sent them to any."""
 
+import asyncio
+
 from perdure.engine.clock import Clock
+from perdure.engine.gathering import Gathering
 from perdure.engine.matching import Matching
 from perdure.engine.namespaces import Namespaces
 from perdure.engine.roster import Roster
@@ -27,12 +30,13 @@ class Departures:
         self._wakeups = wakeups
         self._clock = clock
         self._followed: set[Departure] = set()
+        self._records = Gathering[Departure](self._record)
 
     async def announce(self, departure: Departure) -> None:
         # Before any commit: the worker drops a task that comes after its first empty reply.
         self._wakeups.tell_departure(departure)
         await self.follow(departure)
-        await self._database.write(store.record(departure, self._clock.now()))
+        await self._records.add([departure])
 
     async def follow(self, departure: Departure) -> None:
         namespace = await self._namespaces.by_id(departure.namespace_id)
@@ -45,5 +49,7 @@ class Departures:
         recent = set(await self._database.read(store.recent(self._clock.now())))
         self._followed &= recent
         if self._roster.sightings:  # Or else no worker polls here.
-            for departure in recent - self._followed:
-                await self.follow(departure)
+            await asyncio.gather(*map(self.follow, recent - self._followed))
+
+    async def _record(self, departures: list[Departure]) -> None:
+        await self._database.write(store.record(departures, self._clock.now()))

@@ -15,9 +15,10 @@ from perdure.core.routing import QueueSettings
 from perdure.core.time import SECOND, Instant
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
+from perdure.engine.gathering import Gathering
 from perdure.store import roster as store
 from perdure.store.database import Database
-from perdure.store.roster import Heartbeat, Presence
+from perdure.store.roster import Heartbeat, Presence, WorkerKey
 
 NEWS_DELAY_S = 0.5
 IDLE_WRITE_PERIOD = 30 * SECOND
@@ -75,7 +76,9 @@ class Roster:
         self._clock = clock
         self.sightings: dict[Key, Sighting] = {}
         # The keys of those, by namespace and worker.
-        self._keys: dict[tuple[int, str], list[Key]] = {}
+        self._keys: dict[WorkerKey, list[Key]] = {}
+        self._heartbeats = Gathering(self._save_heartbeats)
+        self._dismissals = Gathering(self._forget)
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
         self._tidied_at = clock.now()
@@ -111,17 +114,11 @@ class Roster:
         return [presence for presence in found.values() if presence.seen_at > since]
 
     async def record_heartbeats(self, namespace_id: int, heartbeats: list[Heartbeat]) -> None:
-        if heartbeats:
-            now, self._is_untidy = self._clock.now(), True
-            await self._database.write(store.save_heartbeats(namespace_id, heartbeats, now))
+        await self._heartbeats.add(((namespace_id, worker), data) for worker, data in heartbeats)
 
-    async def dismiss(self, namespace_id: int, worker: str) -> None:
-        """Forget a worker that has stopped."""
-        async with self._writing:
-            for key in self._keys.pop((namespace_id, worker), ()):
-                del self.sightings[key]
-            await self._database.write(store.delete_worker(namespace_id, worker))
-        await self._lift_rates()
+    async def dismiss(self, namespace_id: int, *workers: str) -> None:
+        """Forget workers that have stopped."""
+        await self._dismissals.add((namespace_id, worker) for worker in workers)
 
     async def announce_once(self) -> None:
         await self._news.wait()
@@ -148,6 +145,18 @@ class Roster:
         presence = sighting.presence
         self.sightings[key] = sighting
         self._keys.setdefault((presence.namespace_id, presence.worker), []).append(key)
+
+    async def _save_heartbeats(self, heartbeats: list[tuple[WorkerKey, bytes]]) -> None:
+        self._is_untidy = True
+        await self._database.write(store.save_heartbeats(dict(heartbeats), self._clock.now()))
+
+    async def _forget(self, workers: list[WorkerKey]) -> None:
+        async with self._writing:
+            for worker in workers:
+                for key in self._keys.pop(worker, ()):
+                    del self.sightings[key]
+            await self._database.write(store.delete_workers(workers))
+        await self._lift_rates()
 
     async def _write(self, also: Presence | None = None) -> None:
         async with self._writing:

@@ -25,6 +25,7 @@ log = logging.getLogger("perdure.worker")
 
 Versioning = Literal["pinned", "auto_upgrade"]
 
+SDK_VERSION = version("perdure")
 # The first report waits a little, so as not to hold up a new worker's first tasks.
 FIRST_REPORT_S, NEXT_REPORT_S = 0.5, 60.0
 _BEHAVIORS = {
@@ -84,11 +85,11 @@ async def report(
         worker_identity=connection.identity,
         task_queue=queue,
         sdk_name=SDK_NAME,
+        sdk_version=SDK_VERSION,
         status=WorkerStatus.WORKER_STATUS_RUNNING,
     )
     heartbeat.start_time.GetCurrentTime()
     await asyncio.sleep(FIRST_REPORT_S)
-    heartbeat.sdk_version = version("perdure")
     heartbeat.host_info.host_name = socket.gethostname()
     heartbeat.host_info.process_id = str(os.getpid())
     heartbeat.deployment_version.deployment_name = release.deployment or ""

@@ -1,5 +1,6 @@
 """Workers that have just stopped, whose polls may be open on any node."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from perdure.core.time import SECOND, Instant
@@ -15,9 +16,14 @@ class Departure(NamedTuple):
     sticky_queue: str
 
 
-def record(departure: Departure, now: Instant) -> Plan[None]:
+def record(departures: Collection[Departure], now: Instant) -> Plan[None]:
     yield from change("DELETE FROM departures WHERE left_at < $1", now - KEPT_FOR)
-    yield from change("INSERT INTO departures VALUES ($1, $2, $3, $4)", now, *departure)
+    yield from change(
+        "INSERT INTO departures SELECT $1, * FROM given",
+        now,
+        columns="namespace_id bigint, worker text, sticky_queue text",
+        given=list(departures),
+    )
 
 
 def recent(now: Instant) -> Plan[list[Departure]]:

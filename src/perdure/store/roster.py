@@ -1,6 +1,6 @@
 """What is known of workers: who has polled which queue lately, and each worker's last heartbeat."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -8,6 +8,10 @@ import msgspec
 from perdure.core.records import QueueKind, Record
 from perdure.core.time import Instant
 from perdure.store.database import Plan, change, fetch
+
+# A namespace's ID and an instance key.
+WorkerKey = tuple[int, str]
+_WORKER_KEY = "namespace_id bigint, worker text"
 
 
 class Presence(Record):
@@ -53,7 +57,9 @@ def save_pollers(pollers: Collection[Presence]) -> Plan[int]:
         " data bytea",
         given=[
             (p.namespace_id, p.queue, p.id, p.worker, p.seen_at, msgspec.msgpack.encode(p))
-            for p in pollers
+            for p in sorted(
+                pollers, key=lambda p: (p.namespace_id, p.worker)
+            )  # As they are deleted.
         ],
     )
 
@@ -68,14 +74,14 @@ def load_pollers(namespace_id: int, queue: str | None, since: Instant) -> Plan[l
     return [_decode(data) for (data,) in rows]
 
 
-def save_heartbeats(namespace_id: int, heartbeats: list[Heartbeat], now: Instant) -> Plan[int]:
+def save_heartbeats(heartbeats: Mapping[WorkerKey, bytes], now: Instant) -> Plan[int]:
     return change(
-        "INSERT INTO workers SELECT $1, worker, $2, data FROM given WHERE true"
+        "INSERT INTO workers SELECT namespace_id, worker, $1, data FROM given WHERE true"
         " ON CONFLICT (namespace_id, worker)"
         " DO UPDATE SET seen_at = excluded.seen_at, data = excluded.data",
-        *(namespace_id, now),
-        columns="worker text, data bytea",
-        given=sorted(heartbeats),
+        now,
+        columns=f"{_WORKER_KEY}, data bytea",
+        given=[(*key, heartbeats[key]) for key in sorted(heartbeats)],
     )
 
 
@@ -103,10 +109,12 @@ def load_heartbeat(namespace_id: int, since: Instant, worker: str) -> Plan[bytes
     return rows[0][0] if rows else None
 
 
-def delete_worker(namespace_id: int, worker: str) -> Plan[None]:
+def delete_workers(workers: Collection[WorkerKey]) -> Plan[None]:
     for table in ("pollers", "workers"):
         yield from change(
-            f"DELETE FROM {table} WHERE namespace_id = $1 AND worker = $2", namespace_id, worker
+            f"DELETE FROM {table} WHERE (namespace_id, worker) IN (SELECT * FROM given)",
+            columns=_WORKER_KEY,
+            given=sorted(workers),
         )
 
 

@@ -46,12 +46,13 @@ async def record(node: Node, namespace: Namespace, heartbeats: Iterable[WorkerHe
         if (size := heartbeat.ByteSize()) > HEARTBEAT_BYTES:
             raise InvalidArgument(f"a heartbeat is {size} bytes; the limit is {HEARTBEAT_BYTES}")
         latest[fields.check_id("worker_instance_key", heartbeat.worker_instance_key)] = heartbeat
-    living = []
+    living, stopped = [], []
     for worker, heartbeat in latest.items():
         if heartbeat.status == enums.WORKER_STATUS_SHUTDOWN:
-            await node.roster.dismiss(namespace.id, worker)
+            stopped.append(worker)
         else:
             living.append(store.Heartbeat(worker, heartbeat.SerializeToString()))
+    await node.roster.dismiss(namespace.id, *stopped)
     await node.roster.record_heartbeats(namespace.id, living)
 
 
