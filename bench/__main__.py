@@ -77,6 +77,7 @@ def _plan(suite: ModuleType, options: argparse.Namespace) -> Plan:
         duration_s=options.duration,
         stored_runs=options.stored_runs,
         scale=options.scale,
+        everything=options.all,
     )
 
 

@@ -21,6 +21,7 @@ class Plan:
     duration_s: float
     stored_runs: int
     scale: float = 1
+    everything: bool = False
 
     def window(self, target: Target, share: float = 1) -> Window:
         duration_s = self.duration_s * share

@@ -1,6 +1,7 @@
 """Every shape runs through both SDKs, and notices a wrong answer. Nothing here depends on speed."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -56,3 +57,15 @@ def test_the_report_tells_a_quadratic_cost_from_a_linear_one(monkeypatch):
     printed = suite.run(Plan(["embedded"], ["children", "signals"], 1, 1, 200, scale=0.1))
     assert re.search(r"^\| `children`.* \| 10.0x \| ≤ 1.3x \| \*\*no\*\* \|$", printed, re.M)
     assert re.search(r"^\| `signals`.* \| 1.00x \| ≤ 1.3x \| yes \|$", printed, re.M)
+
+
+@pytest.mark.parametrize(("everything", "size", "ratio"), [(False, 20, 0.2), (True, 200, 2)])
+def test_temporal_is_compared_at_a_size_that_both_have_run(monkeypatch, everything, size, ratio):
+    def in_fresh_process(measure, target, driver, shape, size):
+        return {"a unit": shapes.Cost(size, wall_s=size * (size if "perdure" in driver else 100))}
+
+    monkeypatch.setattr(suite, "in_fresh_process", in_fresh_process)
+    peer = replace(suite.SYSTEMS["temporal-memory"], start=systems.sqlite)
+    monkeypatch.setitem(suite.SYSTEMS, "temporal-memory", peer)
+    plan = Plan(["embedded", "temporal-memory"], ["children"], 1, 1, 200, 0.1, everything)
+    assert f"wall at {size} | {ratio:.2f}x |" in suite.run(plan)

@@ -1,6 +1,7 @@
 """Awkward shapes of work, each written once for any SDK that offers a `Kit`."""
 
 import asyncio
+import gc
 import os
 import pkgutil
 import time
@@ -29,6 +30,7 @@ TASKS_PER_POLLER = 4
 TASKS_PER_RUN = 1000
 DRAINED_SHARE = 1 / 50
 REPLAYS = 3
+CACHED_RUNS = 1000  # The default of both SDKs.
 # How long a shape may take before the system counts as stuck.
 PATIENCE_S = 1800
 
@@ -45,7 +47,9 @@ class Run(Protocol):
 class Kit(Protocol):
     """A connected SDK, whose workers have the workflows that the shapes name."""
 
-    def worker(self, queue: str, *, busy: bool = True) -> AbstractAsyncContextManager[object]: ...
+    def worker(
+        self, queue: str, *, busy: bool = True, cached_runs: int = CACHED_RUNS
+    ) -> AbstractAsyncContextManager[object]: ...
     async def start(self, workflow: str, *arguments: object, id: str, queue: str) -> Run: ...
     async def poll(
         self, request: rpc.PollActivityTaskQueueRequest
@@ -61,6 +65,8 @@ class Cost:
     wall_s: float = 0
     server_cpu_s: float = 0
     load_cpu_s: float = 0
+    # The part of that which went on Python's full garbage collections.
+    collecting_s: float = 0
 
     def __str__(self) -> str:
         times_s = (self.wall_s, self.server_cpu_s, self.load_cpu_s)
@@ -78,9 +84,18 @@ class Trial:
 
     @contextmanager
     def timing(self, phase: str, units: float) -> Iterator[None]:
-        server_s, load_s, wall_s = cpu_s(self._pids), time.process_time(), time.perf_counter()
-        yield
         cost = self.costs[phase]
+
+        def time_collection(edge: str, facts: dict[str, int]) -> None:
+            if facts["generation"] == 2:
+                cost.collecting_s += time.thread_time() * (1 if edge == "stop" else -1)
+
+        server_s, load_s, wall_s = cpu_s(self._pids), time.process_time(), time.perf_counter()
+        gc.callbacks.append(time_collection)
+        try:
+            yield
+        finally:
+            gc.callbacks.remove(time_collection)
         cost.units += units
         cost.wall_s += time.perf_counter() - wall_s
         cost.load_cpu_s += time.process_time() - load_s
@@ -132,7 +147,8 @@ async def timers(trial: Trial, size: int) -> None:
     async def put_to_sleep(runs: int, due_s: float) -> list[Run]:
         return await each(lambda _: trial.start("sleeper", due_s, TIMERS_PER_RUN), range(runs))
 
-    async with trial.kit.worker(QUEUE):
+    # At any size, half of the runs have left the worker's memory and must be replayed.
+    async with trial.kit.worker(QUEUE, cached_runs=max(2, count // 2)):
         # Every run must be asleep before the moment, so a rehearsal finds how far off to put it.
         began_s = time.time()
         await each(lambda run: run.result(), await put_to_sleep(count // 10 + 1, began_s))
@@ -224,17 +240,19 @@ class Shape(NamedTuple):
     drive: Callable[[Trial, int], Awaitable[None]]
     size: int
     counted_in: str
+    # Temporal does it at full size in seconds, rather than minutes.
+    is_quick: bool = False
 
 
 SHAPES = {
-    "payloads": Shape(payloads, 1_000_000, "bytes"),
+    "payloads": Shape(payloads, 1_000_000, "bytes", is_quick=True),
     "timers": Shape(timers, 10_000, "timers"),
     "children": Shape(children, 2000, "children"),
     "queues": Shape(queues, 1000, "queues"),
     "pollers": Shape(pollers, 500, "pollers"),
     "backlog": Shape(backlog, 100_000, "tasks"),
     "replay": Shape(replay, 3000, "steps"),
-    "signals": Shape(signals, 5000, "signals"),
+    "signals": Shape(signals, 5000, "signals", is_quick=True),
 }
 
 

@@ -9,7 +9,7 @@ from temporalio.api.workflowservice import v1 as rpc
 
 import perdure
 from bench.drivers.perdure_sdk import add_one
-from bench.drivers.shapes import BARE_QUEUE, Run, scattered
+from bench.drivers.shapes import BARE_QUEUE, CACHED_RUNS, Run, scattered
 from bench.systems import Target
 from perdure.sdk.connection import LONG_POLL_S
 
@@ -76,8 +76,11 @@ class PerdureKit:
         self._client = client
         self._call = client.connection.call
 
-    def worker(self, queue: str, *, busy: bool = True) -> perdure.Worker:
-        return perdure.Worker(self._client, queue, [*WORKFLOWS, *ACTIVITIES])
+    def worker(
+        self, queue: str, *, busy: bool = True, cached_runs: int = CACHED_RUNS
+    ) -> perdure.Worker:
+        definitions = [*WORKFLOWS, *ACTIVITIES]
+        return perdure.Worker(self._client, queue, definitions, max_cached_runs=cached_runs)
 
     async def start(self, workflow: str, *arguments: object, id: str, queue: str) -> Run:
         return await self._client.start(workflow, *arguments, id=id, queue=queue)

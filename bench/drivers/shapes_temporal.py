@@ -10,7 +10,7 @@ from temporalio.api.workflowservice import v1 as rpc
 from temporalio.client import Client
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
-from bench.drivers.shapes import BARE_QUEUE, Run, scattered
+from bench.drivers.shapes import BARE_QUEUE, CACHED_RUNS, Run, scattered
 from bench.drivers.temporal_sdk import POLLERS, TIMEOUT, add_one, step
 from bench.systems import Target
 
@@ -103,12 +103,13 @@ class TemporalKit:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def worker(self, queue: str, *, busy: bool = True) -> Worker:
+    def worker(self, queue: str, *, busy: bool = True, cached_runs: int = CACHED_RUNS) -> Worker:
         return Worker(
             self._client,
             task_queue=queue,
             workflows=[Relay, Sleeper, Child, Parent, Scatter, CountedChain, Listener],
             activities=[add_one, capitalise, report_scattered],
+            max_cached_workflows=cached_runs,
             workflow_runner=UnsandboxedWorkflowRunner(),
             workflow_task_poller_behavior=POLLERS if busy else FEW_POLLERS,
             activity_task_poller_behavior=POLLERS if busy else FEW_POLLERS,

@@ -39,18 +39,23 @@ def run(plan: Plan) -> str:
         comparison = Comparison(shape, full // 10, full, plan)
         rows += comparison.rows()
         verdicts += comparison.verdicts()
-    header = ["a unit of work", "system", "size", "wall, ms", "growth"]
-    header += ["engine CPU, ms", "growth", "SDK CPU, ms"]
+    header = ["a unit of work", "system", "size", "wall, ms", "growth", "engine CPU, ms", "growth"]
+    header += ["of it, full collections", "SDK CPU, ms"]
     return report.section("Shapes", report.table(header, rows), report.targets(verdicts))
 
 
 class Comparison:
-    """One shape, measured at both sizes on each system."""
+    """One shape, measured at both sizes on Perdure, and on Temporal at one unless asked."""
 
     def __init__(self, shape: str, small: int, full: int, plan: Plan) -> None:
-        self._shape, self._small, self._full, self._systems = shape, small, full, plan.systems
-        self._costs: Costs = defaultdict(lambda: defaultdict(list))
-        for name, size in plan.turns(product(plan.systems, (small, full))):
+        self._shape, self._small, self._full = shape, small, full
+        self._ours = [name for name in plan.systems if not name.startswith("temporal")]
+        self._peers = [name for name in plan.systems if name.startswith("temporal")]
+        self._shared = full if plan.everything or SHAPES[shape].is_quick else small
+        trials = [*product(self._ours, (small, full))]
+        trials += product(self._peers, (small, full) if plan.everything else (self._shared,))
+        self._costs: Costs = {trial: defaultdict(list) for trial in trials}
+        for name, size in plan.turns(trials):
             progress(f"{shape}, {size:,} {SHAPES[shape].counted_in}, on {name}")
             with SYSTEMS[name].start() as target:
                 costs = in_fresh_process(shapes.measure, target, SYSTEMS[name].driver, shape, size)
@@ -60,33 +65,40 @@ class Comparison:
         self._phases = list(costs)
 
     def rows(self) -> Iterator[report.Row]:
-        for phase, name in product(self._phases, self._systems):
-            row = [f"`{self._shape}`: {phase}", SYSTEMS[name].title, f"{self._full:,}"]
-            for figure in (wall_s, _engine_cpu(name)):
+        largest = dict.fromkeys(self._ours, self._full) | dict.fromkeys(self._peers, self._shared)
+        for phase, (name, size) in product(self._phases, largest.items()):
+            row = [f"`{self._shape}`: {phase}", SYSTEMS[name].title, f"{size:,}"]
+            is_embedded = name == "embedded"  # Its engine's time cannot be told from its SDK's.
+            for figure in (wall_s, load_cpu_s if is_embedded else server_cpu_s):
                 growth = self._growth(name, phase, figure)
-                row.append(report.figure(self._ms(name, self._full, phase, figure)))
+                row.append(report.figure(self._ms(name, size, phase, figure)))
                 row.append("" if growth is None else f"{report.figure(growth)}x")
-            sdk_ms = self._ms(name, self._full, phase, load_cpu_s)
-            yield [*row, "" if name == "embedded" else report.figure(sdk_ms)]
+            if is_embedded:
+                yield [*row, report.figure(self._ms(name, size, phase, collecting_s)), ""]
+            else:
+                yield [*row, "", report.figure(self._ms(name, size, phase, load_cpu_s))]
 
     def verdicts(self) -> Iterator[report.Row]:
-        peers = [name for name in self._systems if name.startswith("temporal")]
-        for phase, name in product(self._phases, self._systems):
-            if name in peers:
-                continue
+        for phase, name in product(self._phases, self._ours):
             what = f"`{self._shape}`: {phase}, {SYSTEMS[name].title}"
-            if (growth := self._growth(name, phase, _engine_cpu(name))) is not None:
-                yield report.verdict(f"{what}: growth of CPU", growth, "≤", MOST_GROWTH)
-            for peer in peers:
-                ours, theirs = (self._ms(s, self._full, phase, wall_s) for s in (name, peer))
-                yield report.verdict(f"{what} / {SYSTEMS[peer].title}: wall", ours / theirs, "<", 1)
+            figure, cpu = server_cpu_s, "CPU"
+            if name == "embedded":
+                figure, cpu = working_cpu_s, "CPU without full collections"
+            if (growth := self._growth(name, phase, figure)) is not None:
+                yield report.verdict(f"{what}: growth of {cpu}", growth, "≤", MOST_GROWTH)
+            for peer in self._peers:
+                ours, theirs = (self._ms(s, self._shared, phase, wall_s) for s in (name, peer))
+                against = f"{what} / {SYSTEMS[peer].title}: wall at {self._shared:,}"
+                yield report.verdict(against, ours / theirs, "<", 1)
 
     def _ms(self, name: str, size: int, phase: str, figure: Figure) -> float:
         costs = self._costs[name, size][phase]
         return statistics.median(figure(cost) / cost.units for cost in costs) * 1000
 
     def _growth(self, name: str, phase: str, figure: Figure) -> float | None:
-        """None if the small size took less than a tick of the clock that counts a server's CPU."""
+        """None with one size only, or if the small one took less than a tick of the CPU's clock."""
+        if not {(name, self._small), (name, self._full)} <= self._costs.keys():
+            return None
         base = self._ms(name, self._small, phase, figure)
         return self._ms(name, self._full, phase, figure) / base if base else None
 
@@ -99,6 +111,14 @@ def load_cpu_s(cost: Cost) -> float:
     return cost.load_cpu_s
 
 
-def _engine_cpu(name: str) -> Figure:
-    """An embedded engine's time cannot be told from its SDK's."""
-    return load_cpu_s if name == "embedded" else lambda cost: cost.server_cpu_s
+def server_cpu_s(cost: Cost) -> float:
+    return cost.server_cpu_s
+
+
+def collecting_s(cost: Cost) -> float:
+    return cost.collecting_s
+
+
+def working_cpu_s(cost: Cost) -> float:
+    """One full collection can take as long as a small phase, which it hits or misses by chance."""
+    return cost.load_cpu_s - cost.collecting_s
