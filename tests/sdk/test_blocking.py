@@ -100,3 +100,19 @@ threading.Thread(target=late).start()
         [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert done.stdout == "running\n", done.stderr
+
+
+def test_no_method_of_the_async_client_is_left_out(tmp_path):
+    def methods(part):
+        return {name for name in dir(part) if not name.startswith("_")}
+
+    def parts(client):
+        named = client.schedules, client.queues, client.batches, client.namespaces
+        handles = client.schedules.handle("s"), client.handle("w").activity("a")
+        return [methods(part) for part in (*named, client.deployments, *handles)]
+
+    async def of_async(client):
+        return parts(client)
+
+    with perdure.connect_blocking(tmp_path / "perdure.db") as client:
+        assert parts(client) == client.call(of_async)

@@ -18,9 +18,14 @@ from typing_extensions import TypeVar
 from perdure.api.errors import PerdureError, Unavailable
 from perdure.sdk import search
 from perdure.sdk.attributes import AttributeValue
-from perdure.sdk.blocking_operations import BlockingActivities, BlockingBatches, BlockingNamespaces
-from perdure.sdk.blocking_queues import BlockingDeployments, BlockingQueues
-from perdure.sdk.blocking_schedules import BlockingSchedules
+from perdure.sdk.blocking_parts import (
+    BlockingActivities,
+    BlockingBatches,
+    BlockingDeployments,
+    BlockingNamespaces,
+    BlockingQueues,
+    BlockingSchedules,
+)
 from perdure.sdk.client import Client, Connecting, connect
 from perdure.sdk.definitions import Workflow
 from perdure.sdk.descriptions import Description
@@ -82,11 +87,11 @@ class BlockingClient:
         self._thread: _ClientThread | None = None
         self._closed = False
         self._lock = threading.Lock()
-        self.schedules = BlockingSchedules(self)
-        self.queues = BlockingQueues(self)
-        self.batches = BlockingBatches(self)
-        self.namespaces = BlockingNamespaces(self)
-        self.deployments = BlockingDeployments(self)
+        self.schedules = BlockingSchedules(self, lambda c: c.schedules)
+        self.queues = BlockingQueues(self, lambda c: c.queues)
+        self.batches = BlockingBatches(self, lambda c: c.batches)
+        self.namespaces = BlockingNamespaces(self, lambda c: c.namespaces)
+        self.deployments = BlockingDeployments(self, lambda c: c.deployments)
 
     def __enter__(self) -> Self:
         self._connected()
@@ -280,7 +285,8 @@ class BlockingHandle(Generic[R]):
         self._call(lambda _: self._handle.delete())
 
     def activity(self, activity: ActivityName) -> BlockingActivities:
-        return BlockingActivities(self._client, self._handle.activity(activity))
+        pending = self._handle.activity(activity)
+        return BlockingActivities(self._client, lambda _: pending)
 
     def describe(self) -> Description:
         return self._call(lambda _: self._handle.describe())

@@ -18,7 +18,7 @@ from perdure.sdk.attempts import ActivityInfo, activity_info, heartbeat, last_pr
 from perdure.sdk.attributes import literal
 from perdure.sdk.batches import BatchProgress
 from perdure.sdk.blocking import BlockingClient, BlockingHandle, connect_blocking
-from perdure.sdk.blocking_schedules import BlockingSchedule
+from perdure.sdk.blocking_parts import BlockingSchedule
 from perdure.sdk.children import Child, External
 from perdure.sdk.client import Client, connect
 from perdure.sdk.definitions import Activity, Workflow, activity, workflow
