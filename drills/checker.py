@@ -262,10 +262,5 @@ async def _chain(client: perdure.Client, workflow_id: str, run_id: str) -> list[
 
 async def _listed(client: perdure.Client, query: str) -> list:
     request = rpc.ListWorkflowExecutionsRequest(namespace=client.connection.namespace, query=query)
-    listed = []
-    while True:
-        page = await client.connection.call(request, rpc.ListWorkflowExecutionsResponse)
-        listed += page.executions
-        if not page.next_page_token:
-            return listed
-        request.next_page_token = page.next_page_token
+    pages = client.connection.pages(request, rpc.ListWorkflowExecutionsResponse)
+    return [info async for page in pages for info in page.executions]

@@ -1,7 +1,5 @@
 """Schedules: their next and recent runs; pausing, resuming and triggering them."""
 
-import base64
-import binascii
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -10,10 +8,10 @@ from temporalio.api.schedule import v1 as messages
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
-from perdure.api.errors import InvalidArgument
 from perdure.core.credentials import Role
 from perdure.core.time import put
 from perdure.operator.operations import Desk, operation
+from perdure.operator.page_tokens import token_bytes, token_text
 from perdure.operator.reports import Report, moment
 from perdure.operator.timetables import in_words
 
@@ -64,20 +62,16 @@ async def list_schedules(
     next_page_token: str = "",
 ) -> ScheduleList:
     """List schedules by ID, each with its next times and its latest runs."""
-    try:
-        token = base64.b64decode(next_page_token.encode(), b"-_", validate=True)
-    except binascii.Error:
-        raise InvalidArgument("next_page_token is not one that a list gave") from None
     request = api.ListSchedulesRequest(
         namespace=desk.namespace.name,
         query=query,
         maximum_page_size=page_size,
-        next_page_token=token,
+        next_page_token=token_bytes(next_page_token),
     )
     page = await desk.call(request, api.ListSchedulesResponse)
     return ScheduleList(
         [_report(each.schedule_id, each.info) for each in page.schedules],
-        base64.urlsafe_b64encode(page.next_page_token).decode() or None,
+        token_text(page.next_page_token),
     )
 
 

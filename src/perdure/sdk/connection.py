@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import time
+from collections.abc import AsyncIterator
 from random import uniform
 
 from google.protobuf.message import Message
@@ -58,6 +59,15 @@ class Connection:
             await asyncio.sleep(uniform(pause_s / 2, pause_s))
             pause_s = min(2 * pause_s, 1.0)
         raise Unavailable("the client is closed")
+
+    async def pages(self, request: Message, reply: type[Reply]) -> AsyncIterator[Reply]:
+        """Every page of a list, from the one that the request's `next_page_token` names."""
+        while True:
+            page = await self.call(request, reply)
+            yield page
+            if not (token := page.next_page_token):  # type: ignore[attr-defined]
+                return
+            request.next_page_token = token  # type: ignore[attr-defined]
 
     async def read_history(
         self, execution: WorkflowExecution, page_token: bytes = b""

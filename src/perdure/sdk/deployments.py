@@ -39,13 +39,8 @@ class Deployments:
 
     async def names(self) -> list[str]:
         request = rpc.ListWorkerDeploymentsRequest(namespace=self._connection.namespace)
-        found: list[str] = []
-        while True:
-            page = await self._connection.call(request, rpc.ListWorkerDeploymentsResponse)
-            found += (deployment.name for deployment in page.worker_deployments)
-            if not page.next_page_token:
-                return found
-            request.next_page_token = page.next_page_token
+        pages = self._connection.pages(request, rpc.ListWorkerDeploymentsResponse)
+        return [each.name async for page in pages for each in page.worker_deployments]
 
     async def describe(self, name: str) -> DeploymentDescription:
         request = rpc.DescribeWorkerDeploymentRequest(

@@ -46,17 +46,13 @@ class Namespaces:
         await self._connection.call(request, rpc.UpdateNamespaceResponse)
 
     async def list(self) -> list[NamespaceDescription]:
-        request, found = rpc.ListNamespacesRequest(), []
-        while True:
-            page = await self._connection.call(request, rpc.ListNamespacesResponse)
-            for each in page.namespaces:
-                info, kept = each.namespace_info, each.config.workflow_execution_retention_ttl
-                found.append(
-                    NamespaceDescription(info.name, info.description, kept.ToTimedelta() or None)
-                )
-            if not page.next_page_token:
-                return found
-            request.next_page_token = page.next_page_token
+        pages = self._connection.pages(rpc.ListNamespacesRequest(), rpc.ListNamespacesResponse)
+        return [_describe(each) async for page in pages for each in page.namespaces]
+
+
+def _describe(found: rpc.DescribeNamespaceResponse) -> NamespaceDescription:
+    info, kept = found.namespace_info, found.config.workflow_execution_retention_ttl
+    return NamespaceDescription(info.name, info.description, kept.ToTimedelta() or None)
 
 
 def _retention(options: NamespaceOptions) -> timedelta:

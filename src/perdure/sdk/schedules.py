@@ -215,13 +215,8 @@ class Schedules:
     async def list(self, query: str = "") -> list[ScheduleSummary]:
         """All schedules, or those that match a filter such as "TemporalSchedulePaused = true"."""
         request = rpc.ListSchedulesRequest(namespace=self._connection.namespace, query=query)
-        found: list[ScheduleSummary] = []
-        while True:
-            page = await self._connection.call(request, rpc.ListSchedulesResponse)
-            found.extend(map(_summary, page.schedules))
-            if not page.next_page_token:
-                return found
-            request.next_page_token = page.next_page_token
+        pages = self._connection.pages(request, rpc.ListSchedulesResponse)
+        return [_summary(entry) async for page in pages for entry in page.schedules]
 
 
 def _summary(entry: messages.ScheduleListEntry) -> ScheduleSummary:

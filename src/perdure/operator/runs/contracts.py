@@ -24,9 +24,10 @@ from perdure.engine.calls.roles import APPLICATIONS
 from perdure.engine.crews import crews_of
 from perdure.operator.findings import Check
 from perdure.operator.operations import Desk, operation
+from perdure.operator.page_tokens import token_bytes, token_text
 from perdure.operator.reports import Report
 from perdure.operator.runs.commands import Patience, query_run
-from perdure.operator.runs.lookup import find_run, routes, token_bytes, token_text
+from perdure.operator.runs.lookup import find_run, routes
 from perdure.store.search.pages import Found
 
 # Health looks at this many open runs. The oldest are taken, as those come from older workers.

@@ -23,9 +23,10 @@ from perdure.core.limits import PAGE_RUNS
 from perdure.core.topology import Role
 from perdure.engine import search
 from perdure.operator.operations import Desk, operation
+from perdure.operator.page_tokens import token_bytes, token_text
 from perdure.operator.reports import Report
 from perdure.operator.runs import stuck
-from perdure.operator.runs.lookup import find_run, token_bytes, token_text
+from perdure.operator.runs.lookup import find_run
 from perdure.operator.runs.summaries import STATUSES, RunSummary, Status, summarise
 
 # "active" is every run that is not archived. "failed" includes those that timed out.

@@ -1,14 +1,13 @@
 """Finding one run and its events, and the routes under which it is found."""
 
-import base64
 import copy
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from temporalio.api.history.v1 import History, HistoryEvent
 
-from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
-from perdure.core import fields, literals
+from perdure.api.errors import FailedPrecondition, NotFound
+from perdure.core import fields
 from perdure.core.history import Span
 from perdure.core.records import Item, Run
 from perdure.core.time import Instant
@@ -85,16 +84,3 @@ async def read_events(desk: Desk, run: Run, first_id: int, last_id: int) -> list
     page, span = History(), Span(run.run_id, first_id, last_id, last_id - first_id + 1)
     await histories.read_page(desk.node.database, span, page)
     return list(page.events)
-
-
-def token_text(token: bytes) -> str | None:
-    return base64.urlsafe_b64encode(token).decode().rstrip("=") or None
-
-
-def token_bytes(text: str | None) -> bytes:
-    try:
-        return base64.b64decode(f"{text}==", "-_") if text else b""
-    except ValueError:
-        raise InvalidArgument(
-            f"next_page_token {literals.excerpt(text or '')!r} is malformed"
-        ) from None
