@@ -8,11 +8,13 @@ whose start was still committing as the batch began, and one through the runs th
 
 from typing import assert_never
 
-from perdure.core.attributes import SYSTEM
 from perdure.core.conditions import (
     ALWAYS,
+    CLOSE_TIME,
+    RUNNING,
+    START_TIME,
+    STATUS,
     And,
-    Attribute,
     Condition,
     Filter,
     Not,
@@ -30,10 +32,6 @@ from perdure.core.time import SECOND, Instant
 
 # A commit is given up after this long.
 LONGEST_COMMIT = 10 * SECOND
-STATUS, START_TIME, CLOSE_TIME = (
-    Attribute(name, SYSTEM[name]) for name in ("ExecutionStatus", "StartTime", "CloseTime")
-)
-RUNNING = OneOf(STATUS, ("Running",))
 MAY_GO_ON = OneOf(STATUS, ("ContinuedAsNew", "Completed", "Failed", "TimedOut"))
 _SET_BY_CLOSING = {
     *("ExecutionStatus", "CloseTime", "ExecutionDuration"),

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, assert_never
 
 from perdure.core import literals
-from perdure.core.attributes import Scalar, Type, Value
+from perdure.core.attributes import SYSTEM, Scalar, Type, Value
 
 
 class Attribute(NamedTuple):
@@ -71,6 +71,20 @@ class Filter:
     condition: Condition = ALWAYS
     order_by: tuple[Order, ...] = ()
     group_by: tuple[Attribute, ...] = ()
+
+
+def system(name: str) -> Attribute:
+    """One of the attributes that every run has."""
+    return Attribute(name, SYSTEM[name])
+
+
+def equals(name: str, *values: str) -> OneOf:
+    """The system attribute has one of these values."""
+    return OneOf(system(name), values)
+
+
+STATUS, START_TIME, CLOSE_TIME = map(system, ("ExecutionStatus", "StartTime", "CloseTime"))
+RUNNING = OneOf(STATUS, ("Running",))
 
 
 def matches(condition: Condition, values: Mapping[str, Value | None]) -> bool:

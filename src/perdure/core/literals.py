@@ -115,6 +115,10 @@ def json_text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data))
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def excerpt(text: str) -> str:
     """Enough of a caller's text for an error to quote."""
     return text if len(text) <= EXCERPT_CHARACTERS else f"{text[:EXCERPT_CHARACTERS]}..."

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from perdure.core import marks
+from perdure.core.literals import plural
 from perdure.core.marks import Mark
 from perdure.core.routing import parts_of
 from perdure.operator.findings import Alert, Check, Status
@@ -88,7 +89,7 @@ class _QueueAlerts:
             yield self._alert(
                 Family.COMPATIBLE_WORKER_COVERAGE,
                 "error",
-                f"No worker may take {_tasks(blocked.tasks)} for the build {', '.join(builds)}.",
+                f"No worker may take {plural(blocked.tasks, 'task')} for the build {', '.join(builds)}.",
                 "Start or resume a worker of that build, or move the runs to one that has workers.",
                 diagnostic="no_compatible_worker_for_task",
                 required_compatibility=builds,
@@ -121,7 +122,7 @@ class _QueueAlerts:
             yield self._alert(
                 Family.POLLER_PRESSURE,
                 status,
-                f"{self._queue.reason} Waiting: {_tasks(waiting)}.",
+                f"{self._queue.reason} Waiting: {plural(waiting, 'task')}.",
                 step,
                 **self._flow,
                 active_count=pollers.active_count,
@@ -158,7 +159,7 @@ class _QueueAlerts:
         is_storm = failed >= STORM and 2 * failed >= attempts
         if not (is_storm or unhealthy):
             return
-        message = f"A lease has run out or a dispatch is late for {_tasks(unhealthy)}."
+        message = f"A lease has run out or a dispatch is late for {plural(unhealthy, 'task')}."
         step = "If it lasts, run `perdure repair-pass`."
         if is_storm:
             message = f"{failed} attempts failed in the last minute, while {attempts} began."
@@ -187,7 +188,3 @@ class _QueueAlerts:
         self, family: Family, status: Status, message: str, step: str, /, **evidence: Any
     ) -> Alert:
         return Alert(family, status, message, evidence, step, self._queue.name)
-
-
-def _tasks(count: int) -> str:
-    return f"{count:,} task" + "s" * (count != 1)

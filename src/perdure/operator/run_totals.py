@@ -4,14 +4,13 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from perdure.core.conditions import Filter
+from perdure.core.conditions import STATUS, Filter
 from perdure.core.time import Instant, Nanos
 from perdure.engine.node import Node
 from perdure.engine.shelves import Shelves
 from perdure.operator.operations import Desk
 from perdure.operator.reports import Report, moment
 from perdure.store.search import counts
-from perdure.store.search.routes import STATUS
 
 # A count of more runs than this is shared for a while: 40 s for a million.
 ALWAYS_FRESH = 10_000

@@ -2,6 +2,7 @@
 
 from temporalio.api.schedule.v1 import IntervalSpec, ScheduleSpec, StructuredCalendarSpec
 
+from perdure.core.literals import plural
 from perdure.core.schedules.specs import FIELDS, YEAR, Field
 
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
@@ -24,8 +25,7 @@ def _interval(interval: IntervalSpec) -> str:
 
 def _span(seconds: int) -> str:
     unit = next(unit for unit, size in _UNITS.items() if seconds % size == 0)
-    count = seconds // _UNITS[unit]
-    return f"{count} {unit}{'s' * (count != 1)}"
+    return plural(seconds // _UNITS[unit], unit)
 
 
 def _calendar(calendar: StructuredCalendarSpec) -> str:

@@ -9,8 +9,19 @@ from temporalio.api.workflowservice import v1 as api
 
 from perdure.api.errors import AlreadyExists, InvalidArgument, NotFound
 from perdure.core import attributes, descriptions, fields, literals
-from perdure.core.attributes import BUILT_IN, STATUSES, SYSTEM, Type, Types
-from perdure.core.conditions import Attribute, Condition, Filter, Not, OneOf, Order, Within, all_of
+from perdure.core.attributes import BUILT_IN, STATUSES, Type, Types
+from perdure.core.conditions import (
+    CLOSE_TIME,
+    START_TIME,
+    Attribute,
+    Condition,
+    Filter,
+    Not,
+    Order,
+    Within,
+    all_of,
+    equals,
+)
 from perdure.core.records import Namespace
 from perdure.engine import search
 from perdure.engine.calls.registry import serves
@@ -18,8 +29,6 @@ from perdure.engine.namespaces import DEFAULT
 from perdure.engine.node import Caller, Node
 from perdure.store import attributes as registry
 from perdure.store.search import counts
-
-START_TIME, CLOSE_TIME = (Attribute(name, Type.Datetime) for name in ("StartTime", "CloseTime"))
 
 OlderList = api.ListOpenWorkflowExecutionsRequest | api.ListClosedWorkflowExecutionsRequest
 
@@ -74,7 +83,7 @@ async def list_closed_workflow_executions(
         names = [name for name, n in STATUSES.items() if n == request.status_filter.status]
         if names in ([], ["Running"]):
             raise InvalidArgument("status_filter must name the status of a closed workflow")
-        conditions.append(_equals("ExecutionStatus", names[0]))
+        conditions.append(equals("ExecutionStatus", names[0]))
     wanted = Filter(all_of(*conditions), (Order(CLOSE_TIME, descending=True),))
     size, reply = request.maximum_page_size, api.ListClosedWorkflowExecutionsResponse()
     reply.next_page_token = await _fill(
@@ -189,12 +198,8 @@ def _conditions(request: OlderList, time: Attribute) -> list[Condition]:
     }
     return [
         Within(time, earliest, latest + 1 if latest else None),
-        *(_equals(name, value) for name, value in asked.items() if value),
+        *(equals(name, value) for name, value in asked.items() if value),
     ]
-
-
-def _equals(name: str, value: str) -> Condition:
-    return OneOf(Attribute(name, SYSTEM[name]), (value,))
 
 
 def _numbered(types: Types) -> dict[str, Any]:

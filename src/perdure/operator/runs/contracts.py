@@ -15,8 +15,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from perdure.api.contracts import METADATA_QUERY, Command, Contract
 from perdure.api.errors import DeadlineExceeded, FailedPrecondition, NotFound
 from perdure.core import contracts
-from perdure.core.attributes import SYSTEM
-from perdure.core.conditions import Attribute, Filter, OneOf, Order
+from perdure.core.conditions import RUNNING, START_TIME, Filter, Order
 from perdure.core.credentials import Role
 from perdure.core.records import QueueKind, Run
 from perdure.engine import search
@@ -34,10 +33,8 @@ from perdure.store.search.pages import Found
 INSPECTED_RUNS = 100
 ASKED_AT_ONCE = 10
 
-_OPEN_OLDEST_FIRST = Filter(
-    OneOf(Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"]), ("Running",)),
-    (Order(Attribute("StartTime", SYSTEM["StartTime"])),),
-)
+_OPEN_OLDEST_FIRST = Filter(RUNNING, (Order(START_TIME),))
+
 Result = Literal["backfilled", "would_backfill", "no_worker", "failed"]
 
 

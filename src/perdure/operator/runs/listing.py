@@ -9,15 +9,16 @@ from perdure.api.errors import InvalidArgument
 from perdure.core import attributes, literals
 from perdure.core.archive import ARCHIVED_AT
 from perdure.core.conditions import (
-    Attribute,
+    RUNNING,
     Condition,
     Filter,
     Not,
-    OneOf,
     Order,
     Within,
     all_of,
+    equals,
     names_in,
+    system,
 )
 from perdure.core.limits import PAGE_RUNS
 from perdure.core.topology import Role
@@ -96,12 +97,12 @@ async def list_runs(
     if sort and asked.order_by:
         raise InvalidArgument("give sort or an ORDER BY in the query, not both")
     equal = {"WorkflowType": workflow_type, "TaskQueue": task_queue, "ParentRunId": parent_run_id}
-    parts = [asked.condition, *(_is(name, value) for name, value in equal.items() if value)]
+    parts = [asked.condition, *(equals(name, value) for name, value in equal.items() if value)]
     if status:
-        parts.append(_is("ExecutionStatus", _IN_FILTERS[status]))
+        parts.append(equals("ExecutionStatus", _IN_FILTERS[status]))
     if id_prefix:
-        parts.append(Within(_system("WorkflowId"), id_prefix, id_prefix + "\U0010ffff"))
-    order = (Order(_system(_SORTED_BY[sort.lstrip("-")]), sort[0] == "-"),) if sort else ()
+        parts.append(Within(system("WorkflowId"), id_prefix, id_prefix + "\U0010ffff"))
+    order = (Order(system(_SORTED_BY[sort.lstrip("-")]), sort[0] == "-"),) if sort else ()
     wanted = Filter(all_of(*parts, *_in_view(view, asked.condition)), order or asked.order_by)
     too_many = False
     if sort_at_most and view != "stuck":  # Stuck runs have an index, and a limit, of their own.
@@ -133,7 +134,7 @@ async def list_workflow_runs(
     """List the runs that one workflow ID has had, archived or not."""
     database, namespace = desk.node.database, desk.namespace
     current = await find_run(desk, workflow_id, "")
-    its_own, started_at = _is("WorkflowId", workflow_id), _system("StartTime")
+    its_own, started_at = equals("WorkflowId", workflow_id), system("StartTime")
     wanted = Filter(its_own, (Order(started_at, order == "desc"),))
     found, token = await search.page(
         database, namespace, wanted, page_size, token_bytes(next_page_token)
@@ -164,18 +165,10 @@ async def _page(
 
 def _in_view(view: View, asked: Condition) -> list[Condition]:
     if view in ("running", "stuck"):
-        return [_is("ExecutionStatus", "Running")]
+        return [RUNNING]
     if view == "archived":
         return [Within(ARCHIVED_AT)]
-    parts = [_is("ExecutionStatus", "Failed", "TimedOut")] if view == "failed" else []
+    parts = [equals("ExecutionStatus", "Failed", "TimedOut")] if view == "failed" else []
     if view != "all" and ARCHIVED_AT.name not in names_in(asked):
         parts.append(Not(Within(ARCHIVED_AT)))
     return parts
-
-
-def _system(name: str) -> Attribute:
-    return Attribute(name, attributes.SYSTEM[name])
-
-
-def _is(name: str, *values: str) -> Condition:
-    return OneOf(_system(name), values)

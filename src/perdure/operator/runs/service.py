@@ -108,12 +108,12 @@ class Service:
 
     async def _look_elsewhere(self, name: str, kind: QueueKind) -> str:
         """A mistyped name and a wrong namespace are the usual causes."""
-        node, credential = self.desk.node, self.desk.caller.credential
+        node = self.desk.node
         others = [
             namespace
             for namespace in await node.namespaces.refresh()
             if namespace.id != self.desk.namespace.id and not namespace.deleted_at
-            if credential is None or credential.covers(namespace.name)
+            if self.desk.may_see(namespace.name)
         ]
         for namespace in others[:MOST_NAMESPACES]:
             if _takers((await crews_of(node, namespace.id, name)).get(name, []), kind):

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.core import limits
-from perdure.core.attributes import Type
-from perdure.core.conditions import Attribute, Filter, OneOf, all_of
+from perdure.core.conditions import Filter, all_of, equals
 from perdure.engine import search
 from perdure.operator.operations import Desk
 from perdure.operator.runs.lookup import take_snapshot
@@ -29,7 +28,6 @@ MOST_SUSPECTS = 10_000
 SUSPECTS_AT_ONCE = 250
 
 _FIRST = Suspect(0, "")
-_WORKFLOW_ID = Attribute("WorkflowId", Type.Keyword)
 
 
 async def page(
@@ -76,7 +74,7 @@ async def _among(
 ) -> tuple[list[Found], bytes]:
     if not suspects:
         return [], b""
-    named = OneOf(_WORKFLOW_ID, tuple(suspect.workflow_id for suspect in suspects))
+    named = equals("WorkflowId", *(suspect.workflow_id for suspect in suspects))
     narrowed = Filter(all_of(named, wanted.condition), wanted.order_by)
     return await search.page(desk.node.database, desk.namespace, narrowed, size, token)
 

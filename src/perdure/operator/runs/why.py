@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from perdure.core import activities, contracts, mishaps
 from perdure.core.ledger import attributes_of
-from perdure.core.literals import show_span
+from perdure.core.literals import plural, show_span
 from perdure.core.records import (
     Activity,
     Child,
@@ -111,7 +111,7 @@ def _of_workflow_task(snapshot: Snapshot, task: WorkflowTask) -> Iterator[Findin
     elif run.task_mishaps:
         # Temporal's SDKs report only a first attempt's error, and let the later ones time out.
         errors = [each for each in run.task_mishaps if each.kind != mishaps.NO_ANSWER]
-        last, times = (errors or run.task_mishaps)[-1], _count(run.task_failures, "time")
+        last, times = (errors or run.task_mishaps)[-1], plural(run.task_failures, "time")
         if last.kind == mishaps.NO_ANSWER:
             code = "lease_expired"
             sentence = (
@@ -280,7 +280,3 @@ def _quote(text: str) -> str:
     return (
         line[:QUOTED_CHARACTERS] + "…" if len(line) > QUOTED_CHARACTERS else line.rstrip(".") + "."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

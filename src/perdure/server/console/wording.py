@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from perdure.core.literals import show_span
+from perdure.core.literals import plural, show_span
 from perdure.core.time import SECOND
 
 NOTHING = "\N{EN DASH}"
@@ -64,10 +64,6 @@ def words(name: str) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def size(length: int) -> str:

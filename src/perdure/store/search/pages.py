@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from perdure.api.errors import InvalidArgument
 from perdure.core import limits
-from perdure.core.attributes import SYSTEM, Type
+from perdure.core.attributes import Type
 from perdure.core.conditions import (
+    START_TIME,
     Attribute,
     Condition,
     Filter,
@@ -20,18 +21,19 @@ from perdure.core.conditions import (
     Order,
     Within,
     all_of,
+    system,
 )
 from perdure.core.records import Run
 from perdure.store import workflows
 from perdure.store.database import Plan, Row
-from perdure.store.search.routes import EVERY_RUN, START_TIME, Route, Routes, least
+from perdure.store.search.routes import EVERY_RUN, Route, Routes, least
 from perdure.store.search.sql import COLUMNS, Sql, fits_column, opaque
 
 # A route of up to this many entries, or this many for each run of the page, is read whole.
 FEW, FEW_PER_RUN = 1000, 30
 # Larger details are fetched apart, and only as many as a reply can hold.
 SMALL_DETAILS_BYTES = 2048
-RUN_ID = Attribute("RunId", SYSTEM["RunId"])
+RUN_ID = system("RunId")
 NEVER_NULL = {"WorkflowId", "RunId", "WorkflowType", "TaskQueue", "StartTime", "ExecutionTime"}
 
 # The sort keys of a run. It comes back from callers, so it may hold anything.

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from perdure.core.attributes import STATUSES, SYSTEM
 from perdure.core.conditions import (
+    CLOSE_TIME,
+    START_TIME,
+    STATUS,
     And,
     Attribute,
     Condition,
@@ -27,11 +30,9 @@ from perdure.store.search.sql import FENCE, Sql, opaque
 # Every arm repeats the filter, so a longer IN is read as one range and sorted.
 MOST_ARMS = 16
 MOST_ROUTES = 6
-START_TIME = Attribute("StartTime", SYSTEM["StartTime"])
-STATUS = Attribute("ExecutionStatus", SYSTEM["ExecutionStatus"])
 
 _OPEN = ("Running", "Paused")
-_CLOSED = Within(Attribute("CloseTime", SYSTEM["CloseTime"]))
+_CLOSED = Within(CLOSE_TIME)
 _INDEXED = {
     "WorkflowId": ["i.workflow_id"],
     "ParentWorkflowId": ["i.parent_id"],
