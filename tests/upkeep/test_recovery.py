@@ -161,10 +161,10 @@ async def test_restore_that_fails_halfway_leaves_the_target_empty(bench, databas
 
 
 async def test_failed_backup_leaves_nothing_and_is_not_recorded(filed, folder, monkeypatch):
-    async def no_space(database, into):
+    def no_space(*paths):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setitem(recovery.PARTS, "files", Part(name="files", save=no_space))
+    monkeypatch.setattr("perdure.store.dumps.flush", no_space)
 
     with pytest.raises(FailedPrecondition, match="No space left"):
         await back_up(filed.node.database.name, folder)
@@ -173,26 +173,18 @@ async def test_failed_backup_leaves_nothing_and_is_not_recorded(filed, folder, m
     assert (await recovery_evidence(await filed.desk())).last_backup is None
 
 
-async def test_parts_are_saved_put_back_and_can_fail_a_rehearsal(filed, folder, monkeypatch):
-    put_back = []
-
-    async def save(database, into):
-        (into / "scan.pdf").write_text("scan")
-
-    async def load(database, source):
-        put_back.append((source / "scan.pdf").read_text())
-
+async def test_a_part_can_fail_a_rehearsal(filed, folder, monkeypatch):
     async def verify(engine):
         raise FailedPrecondition("a page is missing")
 
-    part = Part(name="scans", save=save, restore=load, verify=verify)
+    part = Part(name="scans", verify=verify)
     monkeypatch.setitem(recovery.PARTS, "scans", part)
     live = filed.node.database.name
-    assert "parts/scans/scan.pdf" in (await back_up(live, folder)).manifest.files
+    await back_up(live, folder)
 
     result = await rehearse(folder, live, None)
 
-    assert (put_back, result.ok) == (["scan"], False)
+    assert not result.ok
     assert [step.message for step in result.record.steps if not step.ok] == ["a page is missing"]
     assert (await recovery_evidence(await filed.desk())).last_restore_rehearsal is None
 

@@ -29,7 +29,6 @@ def backup(folder: Path, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """
     import asyncio
 
-    import perdure.server.catalogue  # noqa: F401 - It registers the parts.
     from perdure.operator.backups import back_up
 
     made = asyncio.run(back_up(db, folder))

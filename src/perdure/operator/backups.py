@@ -1,4 +1,4 @@
-"""A backup is a folder: the database's own dump, any parts, a manifest, and their checksums.
+"""A backup is a folder: the database's own dump, a manifest, and their checksums.
 
 It is written under a hidden name, and gets its own only once all of it is on the disk.
 """
@@ -16,14 +16,14 @@ from pathlib import Path
 import msgspec
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument, PerdureError, UnusableDatabase
-from perdure.operator.recovery import BACKUP, PARTS, BackupRecord
+from perdure.operator.recovery import BACKUP, BackupRecord
 from perdure.operator.reports import Report
 from perdure.store import dumps, namespaces, notes, open_database, schema
 from perdure.store.database import Plan
 from perdure.store.dumps import Site
 
 FORMAT = 1
-MANIFEST, CHECKSUMS, PARTS_FOLDER = "manifest.json", "SHA256SUMS", "parts"
+MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
 
 
 class File(Report, frozen=True):
@@ -40,8 +40,9 @@ class Manifest(BackupRecord, frozen=True):
     # The same for a database and all that are restored from it.
     cluster_id: str
     schema_version: int
-    parts: list[str]
     files: dict[str, File]
+    # Always empty. Release 0.1.0 reads no manifest without it.
+    parts: tuple[()] = ()
 
     @property
     def record(self) -> BackupRecord:
@@ -65,7 +66,7 @@ async def back_up(db: str, destination: Path) -> Backup:
         destination.parent.mkdir(parents=True, exist_ok=True)
         stage = Path(tempfile.mkdtemp(prefix=".partial-", dir=destination.parent))
         try:
-            manifest = await _write(db, site, stage, *identity)
+            manifest = await _write(site, stage, *identity)
             stage.rename(destination)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
@@ -123,44 +124,27 @@ def ms_since(began: float) -> int:
     return round((time.monotonic() - began) * 1000)
 
 
-async def _write(
-    db: str, site: Site, stage: Path, schema_version: int, cluster_id: str
-) -> Manifest:
+async def _write(site: Site, stage: Path, schema_version: int, cluster_id: str) -> Manifest:
     taken_at, began = datetime.now(UTC), time.monotonic()
     await site.dump(stage / site.file_name)
-    saves = {name: part.save for name, part in PARTS.items() if part.save}
-    if saves and schema_version < schema.latest():
-        raise FailedPrecondition(f"back up {site.name} with the release that wrote it")
-    for name, save in saves.items():
-        (folder := stage / PARTS_FOLDER / name).mkdir(parents=True)
-        database = await open_database(db, schema.Leave.USE)
-        try:
-            await save(database, folder)
-        finally:
-            await database.close()
-    files = {
-        path.relative_to(stage).as_posix(): await asyncio.to_thread(_measure, path)
-        for path in sorted(stage.rglob("*"))
-        if path.is_file()
-    }
+    dump = await asyncio.to_thread(_measure, stage / site.file_name)
     manifest = Manifest(
         taken_at=taken_at,
         duration_ms=ms_since(began),
-        size_bytes=sum(file.size_bytes for file in files.values()),
+        size_bytes=dump.size_bytes,
         format=FORMAT,
         perdure_version=version("perdure"),
         backend=site.kind,
         source=site.name,
         cluster_id=cluster_id,
         schema_version=schema_version,
-        parts=list(saves),
-        files=files,
+        files={site.file_name: dump},
     )
     (stage / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    listed = files | {MANIFEST: _measure(stage / MANIFEST)}
+    listed = manifest.files | {MANIFEST: _measure(stage / MANIFEST)}
     lines = [f"{file.sha256}  {name}\n" for name, file in listed.items()]
     (stage / CHECKSUMS).write_text("".join(lines), "utf-8")
-    await asyncio.to_thread(dumps.flush, *stage.rglob("*"), stage)
+    await asyncio.to_thread(dumps.flush, *stage.iterdir(), stage)
     return manifest
 
 

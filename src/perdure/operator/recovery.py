@@ -1,13 +1,12 @@
-"""What other layers add to a backup and a restore, and the record of the last of each.
+"""What other layers add to a restore, and the record of the last backup and restore.
 
-Every table is in a backup already. A layer registers a `Part` for what it keeps outside the
-database, or for work that must follow a restore. List its module in `server/catalogue.py`.
+Every table is in a backup already. A layer registers a `Part` for work that must follow a restore.
+List its module in `server/catalogue.py`.
 """
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -15,7 +14,7 @@ from perdure.engine import Engine
 from perdure.operator.operations import Desk
 from perdure.operator.reports import Report
 from perdure.store import notes
-from perdure.store.database import Database, Plan
+from perdure.store.database import Plan
 
 BACKUP, RESTORE, REHEARSAL = "last_backup", "last_restore", "last_rehearsal"
 
@@ -23,13 +22,8 @@ BACKUP, RESTORE, REHEARSAL = "last_backup", "last_restore", "last_rehearsal"
 @dataclass(frozen=True, kw_only=True)
 class Part:
     name: str
-    # Copy files into the part's own empty folder. The database has been copied already, so a file
-    # that it names is there to be taken. Whatever is written gets a checksum.
-    save: Callable[[Database, Path], Awaitable[None]] | None = None
-    # Put them back from that folder, for the restored database.
-    restore: Callable[[Database, Path], Awaitable[None]] | None = None
     # Check and mend after a restore, and say what was done. A `PerdureError` fails the step.
-    verify: Callable[[Engine], Awaitable[str]] | None = None
+    verify: Callable[[Engine], Awaitable[str]]
 
 
 PARTS: dict[str, Part] = {}

@@ -16,7 +16,7 @@ from perdure.engine import Engine, Settings
 from perdure.engine.ids import Ids
 from perdure.engine.namespaces import DEFAULT
 from perdure.operator import backups, doctor, projections, repair
-from perdure.operator.backups import PARTS_FOLDER, Manifest
+from perdure.operator.backups import Manifest
 from perdure.operator.health import read_health
 from perdure.operator.operations import LocalOperator, Operator
 from perdure.operator.recovery import BACKUP, PARTS, REHEARSAL, RESTORE, RestoreRecord, Step
@@ -63,8 +63,6 @@ async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> R
     site = dumps.site_of(db)
     if site.kind != manifest.backend:
         raise InvalidArgument(f"a {manifest.backend} backup cannot be restored into {site.kind}")
-    if unknown := [name for name in manifest.parts if name not in PARTS]:
-        raise FailedPrecondition(f"this installation cannot restore the part {unknown[0]!r}")
     epoch = Ids().nonce()
     try:
         leased = await site.load(folder / site.file_name, epochs.begin(epoch))
@@ -73,7 +71,7 @@ async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> R
     engine = await Engine.open(db, Settings(visiting=True))
     try:
         steps = [await _step("task_leases", partial(_release, engine, leased, epoch))]
-        steps += await _verify(engine, folder, manifest)
+        steps += await _verify(engine)
         record = RestoreRecord(datetime.now(UTC), backups.ms_since(began), manifest.taken_at, steps)
         await engine.node.database.write(notes.put(BACKUP, manifest.record))
         if ok := all(step.ok for step in steps):
@@ -83,7 +81,7 @@ async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> R
     return Restore(ok, site.name, record, ok)
 
 
-async def _verify(engine: Engine, folder: Path, manifest: Manifest) -> list[Step]:
+async def _verify(engine: Engine) -> list[Step]:
     operators = {
         each.name: LocalOperator(engine, each.name, in_process=True)
         for each in await engine.node.namespaces.refresh()
@@ -93,17 +91,11 @@ async def _verify(engine: Engine, folder: Path, manifest: Manifest) -> list[Step
     async def everywhere(name: str, act: Callable[[Operator], Awaitable[str]]) -> list[Step]:
         return [await _step(name, partial(act, each), where) for where, each in operators.items()]
 
-    async def put_back(name: str) -> str:
-        if put := PARTS[name].restore:
-            await put(engine.node.database, folder / PARTS_FOLDER / name)
-        return "its files are back"
-
-    steps = [await _step(f"{name} files", partial(put_back, name)) for name in manifest.parts]
-    steps.append(await _step("doctor", partial(_diagnose, operators[DEFAULT])))
+    steps = [await _step("doctor", partial(_diagnose, operators[DEFAULT]))]
     steps += await everywhere("projections", _rebuild)
     steps += await everywhere("repair", _repair)
     steps += await everywhere("history_export", _export)
-    steps += [await _step(p.name, partial(p.verify, engine)) for p in PARTS.values() if p.verify]
+    steps += [await _step(p.name, partial(p.verify, engine)) for p in PARTS.values()]
     return steps + await everywhere("health", _health)
 
 
