@@ -8,7 +8,7 @@ import msgspec
 
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.operator.operations import Operation
-from perdure.operator.statuses import CODE_HEADER, error_from
+from perdure.operator.refusals import CODE_HEADER, error_from
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -9,9 +9,9 @@ from temporalio.api.enums.v1 import BatchOperationState as State
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.sdk.connection import Connection
+from perdure.sdk.interventions import MESSAGES
 from perdure.sdk.messages import Signal, name_of, write_signal
 from perdure.sdk.options import choice, refuse_unknown, text
-from perdure.sdk.repairs import MESSAGES
 
 LOOK_S = 0.2
 

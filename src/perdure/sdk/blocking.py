@@ -31,9 +31,9 @@ from perdure.sdk.definitions import Workflow
 from perdure.sdk.descriptions import Description
 from perdure.sdk.errors import NotDurable
 from perdure.sdk.handle import QUERY_TIMEOUT, Handle
+from perdure.sdk.interventions import ActivityName, ResetPoint
 from perdure.sdk.messages import Query, Signal, Update
 from perdure.sdk.options import StartOptions, duration
-from perdure.sdk.repairs import ActivityName, ResetPoint
 from perdure.sdk.run import running
 from perdure.sdk.tls import Tls
 from perdure.sdk.worker import Definition, Worker, WorkerOptions

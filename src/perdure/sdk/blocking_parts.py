@@ -19,10 +19,10 @@ from typing import (
 from perdure.sdk.batches import Batches
 from perdure.sdk.client import Client
 from perdure.sdk.deployments import Deployments
+from perdure.sdk.interventions import PendingActivities
 from perdure.sdk.namespaces import Namespaces
 from perdure.sdk.options import text
 from perdure.sdk.queues import Queues
-from perdure.sdk.repairs import PendingActivities
 from perdure.sdk.schedule_options import ScheduleOptions
 from perdure.sdk.schedules import IfExists, Schedule, Schedules
 

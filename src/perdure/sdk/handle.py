@@ -14,7 +14,7 @@ from temporalio.client import WorkflowHistory
 from typing_extensions import TypeVar
 
 from perdure.api.errors import DeadlineExceeded, InvalidArgument
-from perdure.sdk import errors, repairs
+from perdure.sdk import errors, interventions
 from perdure.sdk.connection import LONG_POLL_S, Connection
 from perdure.sdk.descriptions import Description, describe
 from perdure.sdk.failures import wrap_failure
@@ -190,7 +190,7 @@ class Handle(Generic[R]):
         await self._connection.call(request, rpc.TerminateWorkflowExecutionResponse)
 
     async def reset(
-        self, *, to: repairs.ResetPoint, reason: str = "", reapply: bool = True
+        self, *, to: interventions.ResetPoint, reason: str = "", reapply: bool = True
     ) -> "Handle[R]":
         """Go on from the "first" or "last" step, or from an event's ID, in a new run.
 
@@ -198,23 +198,25 @@ class Handle(Generic[R]):
         since are given to the new run too, unless `reapply` is false.
         """
         connection, first = self._connection, self._first_run_id
-        execution = await repairs.find_run(connection, self._execution, first)
-        run_id = await repairs.reset(connection, execution, to, reason, reapply)
+        execution = await interventions.find_run(connection, self._execution, first)
+        run_id = await interventions.reset(connection, execution, to, reason, reapply)
         return Handle(
             connection, self.id, self._signature, started_run_id=run_id, first_run_id=first
         )
 
     async def delete(self) -> None:
         """Delete one run and its history for good, terminating it first if it is open."""
-        execution = await repairs.find_run(self._connection, self._execution, self._first_run_id)
+        execution = await interventions.find_run(
+            self._connection, self._execution, self._first_run_id
+        )
         request = rpc.DeleteWorkflowExecutionRequest(
             namespace=self._connection.namespace, workflow_execution=execution
         )
         await self._connection.call(request, rpc.DeleteWorkflowExecutionResponse)
 
-    def activity(self, activity: repairs.ActivityName) -> repairs.PendingActivities:
+    def activity(self, activity: interventions.ActivityName) -> interventions.PendingActivities:
         """The pending calls of this activity, to pause, reset or give other options."""
-        return repairs.PendingActivities(self._connection, self._execution, activity)
+        return interventions.PendingActivities(self._connection, self._execution, activity)
 
     async def describe(self) -> Description:
         """Where the workflow stands, and what it is waiting for."""

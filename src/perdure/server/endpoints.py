@@ -14,7 +14,7 @@ from perdure.api.errors import Code, InvalidArgument, ServiceError
 from perdure.core.limits import REQUEST_BYTES
 from perdure.core.literals import json_text
 from perdure.engine import Engine
-from perdure.operator import statuses
+from perdure.operator import refusals
 from perdure.operator.operations import LocalOperator, Operation
 
 JSON = "application/json"
@@ -42,10 +42,10 @@ def keep_segments(scope: Scope) -> None:
 
 
 def refusal(error: ServiceError) -> Response:
-    headers = {statuses.CODE_HEADER: error.code.name}
+    headers = {refusals.CODE_HEADER: error.code.name}
     if error.code is Code.UNAUTHENTICATED:
         headers["WWW-Authenticate"] = "Bearer"
-    return JSONResponse(statuses.body_of(error), statuses.STATUS[error.code], headers)
+    return JSONResponse(refusals.body_of(error), refusals.STATUS[error.code], headers)
 
 
 async def read_body(request: Request) -> bytes:

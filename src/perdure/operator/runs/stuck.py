@@ -15,7 +15,7 @@ from perdure.core.conditions import Filter, all_of, equals
 from perdure.engine import search
 from perdure.operator.operations import Desk
 from perdure.operator.runs.lookup import take_snapshot
-from perdure.operator.runs.service import Service
+from perdure.operator.runs.queue_waits import QueueWaits
 from perdure.operator.runs.summaries import RunSummary, summarise
 from perdure.operator.runs.why import damage_of, diagnose
 from perdure.store import findings, troubles
@@ -33,10 +33,10 @@ _FIRST = Suspect(0, "")
 async def page(
     desk: Desk, wanted: Filter, size: int, token: bytes
 ) -> tuple[list[RunSummary], bytes]:
-    node, service = desk.node, await Service.look(desk)
+    node, queues = desk.node, await QueueWaits.look(desk)
     await node.survey.look()
     after = _position(token) if token and not wanted.order_by else _FIRST
-    unserved, now = list(service.unserved()), node.clock.now()
+    unserved, now = list(queues.unserved()), node.clock.now()
     suspects = await node.database.search(
         troubles.suspects(desk.namespace.id, unserved, now, after, MOST_SUSPECTS)
     )
@@ -47,7 +47,7 @@ async def page(
                 " without a sort, they come longest stuck first"
             )
         found, token = await _among(desk, wanted, suspects, size, token)
-        return await _confirm(service, found), token
+        return await _confirm(queues, found), token
 
     shown: list[RunSummary] = []
     for start in range(0, len(suspects), SUSPECTS_AT_ONCE):
@@ -61,7 +61,7 @@ async def page(
         while matching:
             room = size - len(shown)
             taken, matching = matching[:room], matching[room:]
-            shown += await _confirm(service, taken)
+            shown += await _confirm(queues, taken)
             if len(shown) == size:
                 last = places[taken[-1].workflow_id]
                 is_end = last == suspects[-1] and len(suspects) < MOST_SUSPECTS
@@ -79,8 +79,8 @@ async def _among(
     return await search.page(desk.node.database, desk.namespace, narrowed, size, token)
 
 
-async def _confirm(service: Service, runs: list[Found]) -> list[RunSummary]:
-    desk = service.desk
+async def _confirm(queues: QueueWaits, runs: list[Found]) -> list[RunSummary]:
+    desk = queues.desk
     flaws = await desk.node.database.read(findings.about([each.run.run_id for each in runs]))
     flawed = {each.run_id for each in flaws}
 
@@ -90,7 +90,7 @@ async def _confirm(service: Service, runs: list[Found]) -> list[RunSummary]:
             if snapshot.run.closed_at:
                 return None
             damage = await damage_of(desk, run_id) if run_id in flawed else []
-            if (why := (damage or await diagnose(snapshot, service))[0]).stuck:
+            if (why := (damage or await diagnose(snapshot, queues))[0]).stuck:
                 summary = summarise(desk.namespace.name, workflow_id, snapshot.run, snapshot.now)
                 return replace(summary, why=why)
         return None

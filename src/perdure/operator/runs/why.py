@@ -24,7 +24,7 @@ from perdure.operator.operations import Desk, operation
 from perdure.operator.reports import Report, moment
 from perdure.operator.runs.details import Pending, report_pending
 from perdure.operator.runs.lookup import Snapshot, read_events, routes, take_snapshot
-from perdure.operator.runs.service import Service
+from perdure.operator.runs.queue_waits import QueueWaits
 from perdure.operator.runs.summaries import STATUSES, Finding, RunLink, Status
 from perdure.store.findings import Flaw
 
@@ -63,7 +63,7 @@ async def explain_run(desk: Desk, workflow_id: str, run_id: str = "") -> Diagnos
         findings = [await _ending(desk, snapshot)]
     else:
         findings = await damage_of(desk, run.run_id)
-        findings = findings or await diagnose(snapshot, await Service.look(desk))
+        findings = findings or await diagnose(snapshot, await QueueWaits.look(desk))
     pending = report_pending(snapshot)
     return Diagnosis(workflow_id, run.run_id, STATUSES[run.status], findings[0], findings, pending)
 
@@ -78,7 +78,7 @@ async def damage_of(desk: Desk, run_id: str) -> list[Finding]:
     ]
 
 
-async def diagnose(snapshot: Snapshot, service: Service) -> list[Finding]:
+async def diagnose(snapshot: Snapshot, queues: QueueWaits) -> list[Finding]:
     """Of an open run. There is always one, and like findings about a fan-out are told once."""
     run, found = snapshot.run, []
     tasks: list[WorkflowTask | Activity] = [*snapshot.all(WorkflowTask), *snapshot.all(Activity)]
@@ -89,9 +89,9 @@ async def diagnose(snapshot: Snapshot, service: Service) -> list[Finding]:
         else:
             what = f"Activity {activities.type_of(task)!r}"
             place = task.queue, QueueKind.ACTIVITY
-            own = list(_of_activity(task, what, snapshot.now, service))
+            own = list(_of_activity(task, what, snapshot.now, queues))
         if task.ready_at:
-            waiting = await service.explain(*place, run.pin, snapshot.workflow_id, what)
+            waiting = await queues.explain(*place, run.pin, snapshot.workflow_id, what)
             # A queue that nobody serves matters more than the error of an earlier attempt.
             own.insert(
                 0 if waiting.stuck else len(own), replace(waiting, since=moment(task.ready_at))
@@ -143,7 +143,7 @@ def _of_workflow_task(snapshot: Snapshot, task: WorkflowTask) -> Iterator[Findin
 
 
 def _of_activity(
-    activity: Activity, what: str, now: Instant, service: Service
+    activity: Activity, what: str, now: Instant, queues: QueueWaits
 ) -> Iterator[Finding]:
     queue = activity.queue
     if activity.pause:
@@ -161,7 +161,7 @@ def _of_activity(
     elif activity.started_at:
         worker, age = activity.worker, show_span(now - activity.started_at)
         sentence = f"{what} has been running on worker {worker!r} for {age}."
-        if heard_at := service.silent_since(queue, worker):
+        if heard_at := queues.silent_since(queue, worker):
             silence = show_span(now - heard_at)
             sentence = f"{what} is with worker {worker!r}, which has been silent for {silence}."
         step = f"Wait: the attempt times out in {show_span(activity.due_at - now)}."

@@ -23,7 +23,7 @@ from perdure.engine.namespaces import DEFAULT
 from perdure.operator.callers import describe_caller
 from perdure.operator.namespaces import list_namespaces
 from perdure.operator.operations import Operator
-from perdure.operator.statuses import STATUS
+from perdure.operator.refusals import STATUS
 from perdure.server import policy
 from perdure.server.console import rendering
 from perdure.server.console.cookies import Cookies, pasted_secret

@@ -24,7 +24,7 @@ MOST_NAMESPACES = 50
 
 
 @dataclass
-class Service:
+class QueueWaits:
     """The queues of one namespace, as of one look, which may explain any number of runs."""
 
     desk: Desk
