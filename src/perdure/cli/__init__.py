@@ -4,7 +4,7 @@ import os
 import sys
 from importlib.metadata import version
 
-from cyclopts import App, CycloptsError, config
+from cyclopts import App, CycloptsError, Group, config
 
 app = App(
     name="perdure",
@@ -12,48 +12,47 @@ app = App(
     version=lambda: version("perdure"),
     config=config.Env("PERDURE_", command=False),
 )
-app.command("perdure.cli.serve:serve", name="serve", help="Serve Temporal's SDKs and CLI.")
-app.command("perdure.cli.worker:worker", name="worker", help="Run a module's workflows.")
-app.command("perdure.cli.console:console", name="console", help="Serve the console alone.")
-app.command("perdure.cli.workflow:app", name="workflow", help="Start, inspect and steer workflows.")
-app.command(
-    "perdure.cli.history_export:history_export",
-    name="history-export",
-    help="Export a run's history for replay.",
-)
-app.command(
-    "perdure.cli.backfill:backfill",
-    name="backfill-command-contracts",
-    help="Ask workers for runs' signals, queries and updates.",
-)
-app.command("perdure.cli.migrate:migrate", name="migrate", help="Bring the schema up to date.")
-app.command(
-    "perdure.cli.namespace:app", name="namespace", help="See namespaces, and set retention."
-)
-app.command("perdure.cli.upkeep:repair_pass", name="repair-pass", help="Get stalled runs going.")
-app.command(
-    "perdure.cli.upkeep:rebuild_projections",
-    name="rebuild-projections",
-    help="Rebuild what lists and searches read.",
-)
-app.command("perdure.cli.upkeep:prune", name="prune", help="Delete runs past their retention.")
-app.command("perdure.cli.recovery:backup", name="backup", help="Back up a database in use.")
-app.command("perdure.cli.recovery:restore", name="restore", help="Restore into an empty database.")
-app.command(
-    "perdure.cli.recovery:rehearse_restore",
-    name="rehearse-restore",
-    help="Prove that a backup can be restored.",
-)
-app.command("perdure.cli.task_queue:app", name="task-queue", help="See, limit and pause queues.")
-app.command(
-    "perdure.cli.isir:app", name="isir", help="Copy and search the Czech insolvency register."
-)
-app.command("perdure.cli.diagnose:doctor", name="doctor", help="Try out the database and the node.")
-app.command("perdure.cli.diagnose:server", name="server", help="See health, nodes and workers.")
-app.command("perdure.cli.diagnose:system", name="system", help="See the fleet's metrics.")
-app.command("perdure.cli.feed:app", name="feed", help="Run feeds, see how they stand, and review.")
-app.command("perdure.cli.token:app", name="token", help="Create, list and revoke tokens.")
-app.command("perdure.cli.audit:audit", name="audit", help="Show what operators have done.")
+# Under each heading of `--help`: a command, where it is defined, and what it does.
+COMMANDS = {
+    "Run": [
+        ("serve", "serve:serve", "Serve Temporal's SDKs and CLI, and the console."),
+        ("worker", "worker:worker", "Run a module's workflows."),
+        ("console", "console:console", "Serve the console alone."),
+    ],
+    "Workflows": [
+        ("workflow", "workflow:app", "Start, inspect and steer workflows."),
+        ("task-queue", "task_queue:app", "See, limit and pause queues."),
+        ("namespace", "namespace:app", "See namespaces, and set retention."),
+        ("history-export", "history_export:history_export", "Export a run's history for replay."),
+    ],
+    "Watch": [
+        ("server", "diagnose:server", "See health, nodes and workers."),
+        ("system", "diagnose:system", "See the fleet's metrics."),
+        ("doctor", "diagnose:doctor", "Try out the database and the node."),
+        ("audit", "audit:audit", "Show what operators have done."),
+    ],
+    "Maintain": [
+        ("token", "token:app", "Create, list and revoke tokens."),
+        ("migrate", "migrate:migrate", "Bring the schema up to date."),
+        ("prune", "upkeep:prune", "Delete runs past their retention."),
+        ("backup", "recovery:backup", "Back up a database in use."),
+        ("restore", "recovery:restore", "Restore into an empty database."),
+        ("rehearse-restore", "recovery:rehearse_restore", "Prove that a backup can be restored."),
+    ],
+    "Mend": [
+        ("repair-pass", "upkeep:repair_pass", "Get stalled runs going."),
+        ("rebuild-projections", "upkeep:rebuild_projections", "Rebuild lists and searches."),
+        ("backfill-command-contracts", "backfill:backfill", "Ask workers for runs' handlers."),
+    ],
+    "Feeds": [
+        ("feed", "feed:app", "Run feeds, see how they stand, and review."),
+        ("isir", "isir:app", "Copy and search the Czech insolvency register."),
+    ],
+}
+for _heading, _commands in COMMANDS.items():
+    _group = Group.create_ordered(_heading)
+    for _place, (_name, _where, _help) in enumerate(_commands):
+        app.command(f"perdure.cli.{_where}", name=_name, help=_help, group=_group, sort_key=_place)
 
 
 def main() -> None:

@@ -5,12 +5,14 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from perdure.cli.records import Db, Json, on_database, print_json, print_table, timestamp
+from perdure.cli.options import Db, Json
+from perdure.cli.printing import print_json, print_table, timestamp
+from perdure.cli.targets import DEFAULT_DB, on_database
 
 
 def audit(
     *,
-    db: Db = "perdure.db",
+    db: Db = DEFAULT_DB,
     namespace: str | None = None,
     target: str | None = None,
     limit: Annotated[int, Parameter(validator=validators.Number(gt=0, lte=1_000_000))] = 50,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from perdure.cli.records import print_json, print_table
+from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:

@@ -1,13 +1,12 @@
 """`perdure console`."""
 
 import logging
-import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import Parameter, validators
+from typing import TYPE_CHECKING
 
 from perdure.cli import logs
+from perdure.cli.options import Port, Repeated
+from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:
@@ -20,8 +19,8 @@ def console(
     *,
     target: Target = HERE,
     host: str = "127.0.0.1",
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8233,
-    allowed_host: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    port: Port = 8233,
+    allowed_host: Repeated = (),
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
 ) -> None:
@@ -60,8 +59,7 @@ async def _serve(target: Target, host: str, port: int, exposure: "Exposure") -> 
 
     target.check()
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_stop(stop.set)
     async with AsyncExitStack() as stack:
         if target.address:
             server = await stack.enter_async_context(target.http_client())

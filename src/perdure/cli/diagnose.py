@@ -8,7 +8,7 @@ import msgspec
 from cyclopts import App
 
 from perdure.cli.options import Flag, Seconds
-from perdure.cli.records import print_json, print_table, when
+from perdure.cli.printing import print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:

@@ -1,12 +1,14 @@
 """`perdure feed`."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from perdure.cli import logs
-from perdure.cli.records import Db, print_json, print_table, printable
+from perdure.cli.options import Db, Flag
+from perdure.cli.printing import print_json, print_table, printable
+from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:
@@ -98,7 +100,7 @@ def run(
     /,
     *,
     feed: str | None = None,
-    once: Annotated[bool, Parameter(negative=())] = False,
+    once: Flag = False,
     db: Db = DEFAULT_DB,
     namespace: str = "default",
     log_level: logs.Level = "info",
@@ -131,11 +133,9 @@ def run(
 
 async def _until_signalled(work: Awaitable[None]) -> None:
     import asyncio
-    import signal
 
     task = asyncio.ensure_future(work)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    on_stop(task.cancel)
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()

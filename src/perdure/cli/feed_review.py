@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from perdure.cli.records import print_json, print_table, printable
+from perdure.cli.options import Repeated
+from perdure.cli.printing import print_json, print_table, printable
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def approve(
     item: str,
     /,
     *,
-    figure: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    figure: Repeated = (),
     note: str = "",
     target: Target = HERE,
 ) -> None:

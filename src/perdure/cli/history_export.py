@@ -4,12 +4,10 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
-from cyclopts import Parameter
 
-from perdure.cli.options import Flag
+from perdure.cli.options import Flag, Repeated
 from perdure.cli.targets import HERE, Target
 
 
@@ -20,7 +18,7 @@ def history_export(
     run_id: str = "",
     output: Path | None = None,
     pretty: Flag = False,
-    redact_fields: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    redact_fields: Repeated = (),
     redact_payloads: Flag = False,
     target: Target = HERE,
 ) -> None:

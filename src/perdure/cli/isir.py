@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter, validators
 
 from perdure.cli import logs
-from perdure.cli.records import Db, Json, print_json
+from perdure.cli.options import Db, Flag, Json
+from perdure.cli.printing import print_json
+from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ URL = "https://isir.justice.cz:8443/isir_public_ws/IsirWsPublicService"
 # 1 is an error, and 2 a usage error.
 EXIT_CODES = {"found": 0, "not_found": 3, "unknown": 4}
 
-Flag = Annotated[bool, Parameter(negative=())]
+Flag = Flag
 Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=365 * 86_400))]
 
 app = App(name="isir", help="Copy and search the Czech insolvency register.")
@@ -112,7 +114,6 @@ async def _once(db: str, namespace: str, options: "Options", json: bool) -> None
 
 async def _follow(db: str, namespace: str, options: "Options") -> None:
     import asyncio
-    import signal
     from contextlib import suppress
 
     import perdure
@@ -120,8 +121,7 @@ async def _follow(db: str, namespace: str, options: "Options") -> None:
 
     async with perdure.connect(db, namespace=namespace) as client:
         following = asyncio.create_task(follow(client, options))
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, following.cancel)
+        on_stop(following.cancel)
         with suppress(asyncio.CancelledError):
             await following
 

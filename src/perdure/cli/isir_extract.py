@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from perdure.cli.records import Json, print_json, print_table
+from perdure.cli.options import Json
+from perdure.cli.printing import print_json, print_table
 
 
 def extract(file: Path, /, *, json: Json = False) -> None:

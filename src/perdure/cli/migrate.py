@@ -2,13 +2,15 @@
 
 from typing import TYPE_CHECKING
 
-from perdure.cli.records import Db, Json, on_database, print_json
+from perdure.cli.options import Db, Json
+from perdure.cli.printing import print_json
+from perdure.cli.targets import DEFAULT_DB, on_database
 
 if TYPE_CHECKING:
     from perdure.store.database import Database
 
 
-def migrate(*, db: Db = "perdure.db", json: Json = False) -> None:
+def migrate(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """Create the tables, or bring them up to date, without starting a node.
 
     A node does this as it starts. Run it first to keep a long migration out of a rollout, or to

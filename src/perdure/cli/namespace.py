@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from cyclopts import App
 
-from perdure.cli.records import print_json, print_table
+from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from cyclopts import Parameter, Token, convert
+from cyclopts import Parameter, Token, convert, validators
 
 
 def _seconds(_: type, tokens: Sequence[Token]) -> float:
@@ -26,3 +26,8 @@ WHOLE = Parameter(converter=_unrounded)
 Flag = Annotated[bool, Parameter(negative=())]
 # A number of them, or a duration such as 5m.
 Seconds = Annotated[float, Parameter(converter=_seconds)]
+Db = Annotated[str, Parameter(help="A SQLite file or a postgresql:// URL.")]
+Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
+Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
+# It may be given more than once.
+Repeated = Annotated[tuple[str, ...], Parameter(negative=())]

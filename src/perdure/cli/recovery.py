@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from perdure.cli.records import Db, Json, print_json, print_table, when
+from perdure.cli.options import Db, Json
+from perdure.cli.printing import print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB
 
 if TYPE_CHECKING:

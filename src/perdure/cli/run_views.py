@@ -2,7 +2,7 @@
 
 import json
 
-from perdure.cli.records import print_table, when
+from perdure.cli.printing import print_table, when
 from perdure.core.literals import show_span
 from perdure.core.time import MILLISECOND
 from perdure.operator.runs.details import RunDetail

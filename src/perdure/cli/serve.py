@@ -1,13 +1,15 @@
 """`perdure serve`."""
 
 import logging
-import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
 from perdure.cli import logs
+from perdure.cli.options import Port, Repeated
+from perdure.cli.stopping import on_stop
+from perdure.cli.targets import DEFAULT_DB
 from perdure.core import limits
 
 if TYPE_CHECKING:
@@ -19,13 +21,13 @@ log = logging.getLogger("perdure.server")
 
 def serve(
     *,
-    db: str = "perdure.db",
+    db: str = DEFAULT_DB,
     host: str = "127.0.0.1",
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 7233,
-    role: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    port: Port = 7233,
+    role: Repeated = (),
     shape: str | None = None,
     redis: str | None = None,
-    allowed_host: Annotated[tuple[str, ...], Parameter(negative=())] = (),
+    allowed_host: Repeated = (),
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
     tls_client_ca: Path | None = None,
@@ -90,8 +92,7 @@ async def _serve(db: str, host: str, port: int, exposure: "Exposure", settings: 
     if is_missing_file(db):  # Refuse before it is created.
         exposure.refuse_if_public(host, db)
     stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    on_stop(stop.set)
     engine = await Engine.open(db, settings)
     try:
         async with listen(engine, host, port, exposure) as address:

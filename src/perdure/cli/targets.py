@@ -4,14 +4,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from cyclopts import Parameter
+
+from perdure.cli.options import Flag
+from perdure.store.schema import Leave
 
 if TYPE_CHECKING:
     import httpx
 
     from perdure.operator.operations import Operation, Operator
+    from perdure.store.database import Database
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,7 +40,7 @@ class Target:
     """A PEM file with this client's certificate, for mutual TLS."""
     tls_client_key: Path | None = None
     """A PEM file with that certificate's private key."""
-    json: Annotated[bool, Parameter(negative=())] = False
+    json: Flag = False
     """Print JSON."""
 
     def ask(self, operation: "Operation[P, R]", /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -109,3 +113,19 @@ class Target:
 
 
 HERE = Target()
+
+
+def on_database(db: str, work: Callable[["Database"], Awaitable[R]], leave: Leave = Leave.USE) -> R:
+    """No engine is started, so no workflow moves because of this."""
+    import asyncio
+
+    from perdure.store import open_database
+
+    async def run() -> R:
+        database = await open_database(db, leave)
+        try:
+            return await work(database)
+        finally:
+            await database.close()
+
+    return asyncio.run(run())

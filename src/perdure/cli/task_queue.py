@@ -8,7 +8,7 @@ import msgspec
 from cyclopts import App
 
 from perdure.cli.options import WHOLE, Flag, Seconds
-from perdure.cli.records import Record, print_json, print_table, when
+from perdure.cli.printing import Record, print_json, print_table, when
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:

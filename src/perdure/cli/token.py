@@ -1,11 +1,13 @@
 """`perdure token`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
-from perdure.cli.records import Db, Json, Record, on_database, print_json, print_table, timestamp
+from perdure.cli.options import Db, Flag, Json, Repeated
+from perdure.cli.printing import Record, print_json, print_table, timestamp
+from perdure.cli.targets import DEFAULT_DB, on_database
 
 if TYPE_CHECKING:
     from perdure.core.credentials import Credential
@@ -18,9 +20,9 @@ def create(
     name: str,
     *,
     role: Literal["reader", "client", "worker", "operator", "admin"],
-    namespace: Annotated[tuple[str, ...], Parameter(negative=())] = (),
-    all_namespaces: Annotated[bool, Parameter(negative=())] = False,
-    db: Db = "perdure.db",
+    namespace: Repeated = (),
+    all_namespaces: Flag = False,
+    db: Db = DEFAULT_DB,
     json: Json = False,
 ) -> None:
     """Create a token and print its secret, once. From then on, the database's servers need tokens.
@@ -70,7 +72,7 @@ def create(
 
 
 @app.command(name="list")
-def list_tokens(*, db: Db = "perdure.db", json: Json = False) -> None:
+def list_tokens(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """List every token, revoked ones included. Secrets are not stored, so none is shown."""
     from perdure.store import credentials
 
@@ -83,7 +85,7 @@ def list_tokens(*, db: Db = "perdure.db", json: Json = False) -> None:
 
 
 @app.command
-def revoke(token: str, /, *, db: Db = "perdure.db", json: Json = False) -> None:
+def revoke(token: str, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """Revoke a token. Every server refuses it within 5 seconds.
 
     Parameters

@@ -7,7 +7,7 @@ import msgspec
 from cyclopts import Parameter, validators
 
 from perdure.cli.options import Flag, Seconds
-from perdure.cli.records import print_json, print_table
+from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:

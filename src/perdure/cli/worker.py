@@ -3,7 +3,6 @@
 import importlib
 import logging
 import os
-import signal
 import sys
 import threading
 from datetime import timedelta
@@ -14,6 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter, validators
 
 from perdure.cli import logs
+from perdure.cli.options import Port
+from perdure.cli.stopping import on_stop
+from perdure.cli.targets import DEFAULT_DB
 
 if TYPE_CHECKING:
     from perdure.sdk.client import Connecting
@@ -41,7 +43,7 @@ def worker(
     deployment: str | None = None,
     versioning: Literal["pinned", "auto_upgrade"] | None = None,
     grace: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=86_400))] = 10,
-    metrics_port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 0,
+    metrics_port: Port = 0,
     metrics_host: str = "127.0.0.1",
     log_level: logs.Level = "info",
     log_format: logs.Format = "auto",
@@ -123,7 +125,7 @@ def worker(
         options["versioning"] = versioning
     if metrics_port:
         _serve_metrics(metrics_host, metrics_port)
-    target = address or db or "perdure.db"
+    target = address or db or DEFAULT_DB
     connecting = connect(target, namespace=namespace, api_key=api_key, tls=tls)
     uvloop.run(_work(connecting, queue, modules, options))
     _leave_stuck_threads()
@@ -181,8 +183,7 @@ async def _work(
                 running.hurry()
             stop.set()
 
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        on_stop(on_signal)
         async with running:
             found = {"workflows": list(running.workflows), "activities": list(running.activities)}
             log.info("working", extra={"queue": queue, **found})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import App, Parameter
 
 from perdure.cli.options import WHOLE, Flag
-from perdure.cli.records import print_json
+from perdure.cli.printing import print_json
 from perdure.cli.targets import HERE, Target
 
 if TYPE_CHECKING:

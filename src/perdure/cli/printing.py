@@ -1,39 +1,12 @@
-"""Commands that work on a database's own records: opening it, and printing what they find."""
+"""Tables, JSON and times, as commands print them."""
 
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import msgspec
-from cyclopts import Parameter
 
-from perdure.store.schema import Leave
-
-if TYPE_CHECKING:
-    from perdure.store.database import Database
-
-T = TypeVar("T")
-
-Db = Annotated[str, Parameter(help="A SQLite file or a postgresql:// URL.")]
-Json = Annotated[bool, Parameter(negative=(), help="Print JSON.")]
 Record = Mapping[str, object]
-
-
-def on_database(db: str, work: Callable[["Database"], Awaitable[T]], leave: Leave = Leave.USE) -> T:
-    """No engine is started, so no workflow moves because of this."""
-    import asyncio
-
-    from perdure.store import open_database
-
-    async def run() -> T:
-        database = await open_database(db, leave)
-        try:
-            return await work(database)
-        finally:
-            await database.close()
-
-    return asyncio.run(run())
 
 
 def timestamp(instant: int) -> str:
