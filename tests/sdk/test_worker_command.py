@@ -97,8 +97,9 @@ async def test_the_next_worker_takes_over(project, ending):
         (["shop.nothing"], "there is no module 'shop.nothing'"),
         (["empty"], "empty holds no @perdure.workflow"),
         (["shop.jobs", "--db", "a.db", "--address", "127.0.0.1:1"], "not both"),
+        (["shop.jobs", "--db", ""], "--db is empty"),
     ],
-    ids=["absent", "empty", "two targets"],
+    ids=["absent", "empty", "two targets", "unset variable"],
 )
 def test_a_mistake_gets_one_line_and_creates_no_database(project, arguments, complaint):
     with worker(project, *arguments, "--queue", "q") as process:

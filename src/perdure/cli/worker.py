@@ -15,7 +15,7 @@ from cyclopts import Parameter, validators
 from perdure.cli import logs
 from perdure.cli.options import Port
 from perdure.cli.stopping import on_stop
-from perdure.cli.targets import DEFAULT_DB
+from perdure.cli.targets import DEFAULT_DB, Target
 
 if TYPE_CHECKING:
     from perdure.sdk.client import Connecting
@@ -102,8 +102,7 @@ def worker(
     from perdure.sdk.tls import Tls
     from perdure.sdk.worker import catalogue
 
-    if db and address:
-        raise DefinitionError("give --db or --address, not both (check PERDURE_* variables too)")
+    Target(db, address).check()
     tls = None
     if tls_ca or tls_client_cert or tls_client_key or tls_server_name:
         tls = Tls(ca=tls_ca, cert=tls_client_cert, key=tls_client_key, server_name=tls_server_name)
