@@ -22,7 +22,6 @@ URL = "https://isir.justice.cz:8443/isir_public_ws/IsirWsPublicService"
 # 1 is an error, and 2 a usage error.
 EXIT_CODES = {"found": 0, "not_found": 3, "unknown": 4}
 
-Flag = Flag
 Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=365 * 86_400))]
 
 app = App(name="isir", help="Copy and search the Czech insolvency register.")

@@ -78,7 +78,7 @@ def system(name: str) -> Attribute:
     return Attribute(name, SYSTEM[name])
 
 
-def equals(name: str, *values: str) -> OneOf:
+def equals(name: str, *values: str) -> Condition:
     """The system attribute has one of these values."""
     return OneOf(system(name), values)
 

@@ -85,11 +85,12 @@ class _QueueAlerts:
         blocked = found.workflow.blocked.plus(found.activity.blocked)
         if blocked.tasks and self._queue.name in self._reading.workers.uncovered_queues:
             builds = sorted(parts_of(version)[1] or "unversioned" for version in found.unserved)
+            waiting = plural(blocked.tasks, "task")
             waited_ms = age_ms(blocked.oldest_at, self._reading.census.taken_at)
             yield self._alert(
                 Family.COMPATIBLE_WORKER_COVERAGE,
                 "error",
-                f"No worker may take {plural(blocked.tasks, 'task')} for the build {', '.join(builds)}.",
+                f"No worker may take {waiting} for the build {', '.join(builds)}.",
                 "Start or resume a worker of that build, or move the runs to one that has workers.",
                 diagnostic="no_compatible_worker_for_task",
                 required_compatibility=builds,

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 from perdure.api.errors import InvalidArgument
 from perdure.core import limits
 from perdure.core.attributes import STATUSES, SYSTEM, Scalar
-from perdure.core.conditions import Attribute, Filter
+from perdure.core.conditions import STATUS, Attribute, Filter
 from perdure.store import terms
 from perdure.store.database import Plan
 from perdure.store.search.pages import FEW
-from perdure.store.search.routes import EVERY_RUN, STATUS, Routes
+from perdure.store.search.routes import EVERY_RUN, Routes
 from perdure.store.search.sql import Sql
 
 _STATUS_NAMES = {number: name for name, number in STATUSES.items()}
