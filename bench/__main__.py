@@ -13,6 +13,7 @@ from bench.suites import (
     cluster,
     console,
     embedded,
+    interfaces,
     isir,
     scale,
     search,
@@ -31,6 +32,7 @@ SUITES = {
     "console": console,
     "isir": isir,
     "watching": watching,
+    "interfaces": interfaces,
     "shapes": shapes,
 }
 ON_REQUEST = ["shapes"]

@@ -37,6 +37,8 @@ class Target:
     database_pid: int | None = None
     ready_s: float | None = None
     admin_address: str | None = None
+    # If HTTP has a port of its own.
+    http_address: str | None = None
     # In a cluster: each node's own address, and the processes besides the first node.
     node_addresses: tuple[str, ...] = ()
     other_pids: tuple[int, ...] = ()
@@ -101,7 +103,7 @@ def temporal(*, on_file: bool) -> Iterator[Target]:
     command += ["--db-filename", "temporal.db"] if on_file else []
     ready_url = f"http://127.0.0.1:{http_port}/api/v1/namespaces/default"
     with _peer(command, {}, f"127.0.0.1:{port}", ready_url) as target:
-        yield target
+        yield replace(target, http_address=f"127.0.0.1:{http_port}")
 
 
 @contextmanager
