@@ -17,6 +17,7 @@ import msgspec
 from drills.live import machine
 from drills.live.catalogue import DRILLS, ISOLATED
 from drills.live.drill import FAILED, LACKS, NOT_RUN, PASSED, Outcome, perform
+from tests.harness.process import ROOT, clean_environment
 
 LIMIT_S, UNWIND_S = 300, 20
 
@@ -72,14 +73,12 @@ async def _apart(name: str, commit: str) -> Outcome:
         folder = Path(place)
         folder.chmod(0o711)  # PostgreSQL may run as another user.
         (folder / "logs").mkdir()
-        # A developer's own settings must not send a worker or a command elsewhere.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("PERDURE_")}
         with (folder / "logs/clients.log").open("w") as log:
             child = await asyncio.create_subprocess_exec(
                 *command,
                 f"--inside={folder}",
-                cwd=machine.ROOT,
-                env=environment | {"TMPDIR": place},
+                cwd=ROOT,
+                env=clean_environment() | {"TMPDIR": place},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

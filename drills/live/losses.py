@@ -51,13 +51,13 @@ async def paused_node(drill: Drill) -> None:
     await drill.begin()
     victim, other = await drill.site.by_duty()
     lease = await Lease.of_new_order(drill, victim)
-    victim.process.send_signal(signal.SIGSTOP)
+    victim.pause()
     late = asyncio.create_task(lease.complete(victim))
     await asyncio.gather(
         duty_moves(drill, other), take_over(drill, lease, other), asyncio.sleep(PAST_LEASES_S)
     )
     drill.prove(not late.done(), f"the scheduler answered nothing for {PAST_LEASES_S} s")
-    victim.process.send_signal(signal.SIGCONT)
+    victim.resume()
     drill.start_stopwatch()
     # It may have been in the middle of a commit, which it now finds that it has lost.
     answers = {await late, await lease.complete(victim)} - {"UNAVAILABLE"}

@@ -13,9 +13,9 @@ from pathlib import Path
 from drills.live.site import PYTHON
 from perdure.store import schema
 from tests.harness import Postgres, missing
+from tests.harness.process import ROOT
 
 ISOLATION = ("unshare", "--net", "--mount")
-ROOT = Path(__file__).parents[2]
 MIGRATIONS = "src/perdure/store/migrations/"
 NOBODYS_MAC = "02:00:00:00:00:01"
 

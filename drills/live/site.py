@@ -1,7 +1,6 @@
 """The processes of one drill: two nodes behind nginx, their database, Redis, and two workers."""
 
 import asyncio
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
@@ -11,6 +10,7 @@ import httpx
 
 from perdure.operator.remote import RemoteOperator
 from tests.harness import Postgres, Server, eventually
+from tests.harness.process import Process
 from tests.harness.programs import Balancer, Redis
 from tests.workflows.wire import Wire
 
@@ -50,23 +50,11 @@ class Node(Server):
         await eventually(has_become, PATIENCE_S)
 
 
-class Worker:
-    def __init__(self, sdk: str, address: str, python: Sequence[str], log: Path) -> None:
-        self.python = python
-        self.log = log
-        self._arguments = ["drills.temporal_orders", address, sdk]
-        if sdk == "perdure":
-            self._arguments = ["perdure", "worker", "drills.orders", "--address", address]
-            self._arguments += ["--queue", sdk]
-
-    def start(self) -> None:
-        with self.log.open("ab") as output:
-            command = [*self.python, "-m", *self._arguments]
-            self.process = subprocess.Popen(command, stdout=output, stderr=output)
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.wait()
+def worker_command(sdk: str, address: str, python: Sequence[str] = PYTHON) -> list[str]:
+    if sdk == "perdure":
+        where = "--address", address, "--queue", sdk
+        return [*python, "-m", "perdure", "worker", "drills.orders", *where]
+    return [*python, "-m", "drills.temporal_orders", address, sdk]
 
 
 class Site:
@@ -74,7 +62,7 @@ class Site:
         self.stack = stack
         self.folder = folder
         self.nodes: list[Node] = []
-        self.workers: list[Worker] = []
+        self.workers: list[Process] = []
 
     async def keep(self, part):
         """Start a program, which is stopped when the drill ends."""
@@ -99,14 +87,14 @@ class Site:
         for database, python in zip(databases, pythons[:2], strict=True):
             node = Node(database, *options, program=(*python, "-m", "perdure"))
             self.nodes.append(self.stack.push(node))
-            self.stack.callback(lambda node=node: node.process and node.kill())  # Even if paused.
+            self.stack.callback(node.kill)  # Even if paused.
         await together(Node.start, self.nodes)
         self.balancer = await self.keep(Balancer([node.address for node in self.nodes]))
         for sdk, python in zip(SDKS, pythons[2:], strict=True):
-            worker = Worker(sdk, self.balancer.address, python, self.folder / f"{sdk}-worker.log")
-            worker.start()
-            self.workers.append(worker)
-            self.stack.callback(worker.kill)
+            command = worker_command(sdk, self.balancer.address, python)
+            self.workers.append(
+                await self.keep(Process(self.folder / f"{sdk}-worker.log", command))
+            )
         http = await self.stack.enter_async_context(self.nodes[0].http())
         self.operator = RemoteOperator(http, "default", None)
 
@@ -130,11 +118,6 @@ class Site:
 
         return await eventually(find, PATIENCE_S)
 
-    async def command(self, *arguments: object) -> None:
-        command = [*PYTHON, "-m", "perdure", *map(str, arguments)]
-        done = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
-        assert done.returncode == 0, f"perdure {arguments[0]} failed:\n{done.stdout}{done.stderr}"
-
     def logs(self) -> dict[str, str]:
         logs = {f"node-{number}.log": node.log for number, node in enumerate(self.nodes)}
-        return logs | {worker.log.name: worker.log.read_text() for worker in self.workers}
+        return logs | {worker.log_file.name: worker.log for worker in self.workers}

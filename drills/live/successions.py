@@ -11,10 +11,11 @@ from drills.live import machine
 from drills.live.drill import Drill
 from drills.live.leases import Lease, status_of, take_over
 from drills.live.losses import PAST_LEASES_S
-from drills.live.site import PYTHON, Node, together
+from drills.live.site import PYTHON, Node, together, worker_command
 from perdure.store import schema
 from tests.harness import eventually
 from tests.harness.postgres import Standby
+from tests.harness.process import PERDURE, run_perdure
 
 
 async def promotion(drill: Drill, *, standby_first: bool) -> None:
@@ -53,7 +54,7 @@ async def backup_and_restore(drill: Drill, store: str) -> None:
     await drill.begin(database := await site.new_database(store))
     lease = await Lease.of_new_order(drill, site.nodes[0])
     promised = copy.deepcopy(load.ledger)
-    await site.command("backup", site.folder / "backup", "--db", database)
+    await asyncio.to_thread(run_perdure, "backup", site.folder / "backup", "--db", database)
     later = await drill.order(site.nodes[0], "perdure", orders.Order([], 0), [])
     site.kill()
     await load.abandon()
@@ -73,7 +74,7 @@ async def backup_and_restore(drill: Drill, store: str) -> None:
     drill.start_stopwatch()
     (elsewhere := site.folder / "elsewhere").mkdir()
     database = await site.new_database(store, elsewhere)
-    await site.command("restore", site.folder / "backup", "--db", database)
+    await asyncio.to_thread(run_perdure, "restore", site.folder / "backup", "--db", database)
     for node in site.nodes:
         node.database = database
     await site.start()
@@ -101,17 +102,18 @@ async def upgrade(drill: Drill) -> None:
     await drill.begin(pythons=[old, old, old, PYTHON])
 
     def version() -> int:
-        return site.postgres.execute(f"SELECT max(version) FROM perdure.{schema.VERSION_TABLE}")[0][
-            0
-        ]
+        [[found]] = site.postgres.execute(
+            f"SELECT max(version) FROM perdure.{schema.VERSION_TABLE}"
+        )
+        return found
 
     before, lease = version(), await Lease.of_new_order(drill, site.nodes[0])
     drill.start_stopwatch()
     await together(Node.stop, site.nodes)
     site.kill()
     for node in site.nodes:
-        node.program = (*PYTHON, "-m", "perdure")
-    site.workers[0].python = PYTHON
+        node.program = PERDURE
+    site.workers[0].command = worker_command("perdure", site.balancer.address)
     await site.start()
     # A commit that is named may have today's schema, and still store its records differently.
     has_moved = (drill.earlier_commit or before < schema.latest()) and version() == schema.latest()

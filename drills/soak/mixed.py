@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 from bench import report
 from drills.soak import readings, upkeep
 from drills.soak.record import CYCLES, Plan, Record
-from drills.soak.site import BUILD_ID, PERDURE, QUEUE, ROOT, Site, serving, working
+from drills.soak.site import BUILD_ID, QUEUE, Site, serving, working
 from drills.soak.traffic import Traffic
 from perdure.operator.health import read_health
 from perdure.store.database import fetch
+from tests.harness.process import PERDURE, ROOT
 
 
 async def soak(store: str, plan: Plan, program: Sequence[str] = PERDURE) -> Record:
@@ -33,7 +34,7 @@ async def soak(store: str, plan: Plan, program: Sequence[str] = PERDURE) -> Reco
             record.fault(f"the soak broke off: {errors.exceptions!r}")
         record.ended = datetime.now(UTC)
         record.faults += complaints("node", site.server.log)
-        record.faults += complaints("worker", site.worker_log.read_text())
+        record.faults += complaints("worker", site.worker.log)
     return record
 
 

@@ -93,13 +93,13 @@ def of_processes(site: Site) -> Sample:
         "load's CPU so far, s": time.process_time(),
         "node's log, bytes": len(site.server.log),
     }
-    for name, started in (("node", site.server.process), ("worker", site.worker)):
+    for name, started in (("node", site.server), ("worker", site.worker)):
         if started:
-            process = psutil.Process(started.pid)
+            process = psutil.Process(started.process.pid)
             sample[f"{name}'s memory, MB"] = process.memory_info().rss / MB
             sample[f"{name}'s threads"] = process.num_threads()
             sample[f"{name}'s open files"] = process.num_fds()
-            sample[f"{name}'s CPU so far, s"] = cpu_s([started.pid])
+            sample[f"{name}'s CPU so far, s"] = cpu_s([process.pid])
     if site.postgres:
         private = 0
         for process in psutil.Process(site.postgres.pid).children():

@@ -1,8 +1,6 @@
 """The processes under test: a node, a worker and perhaps PostgreSQL, all on loopback."""
 
 import asyncio
-import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -20,14 +18,11 @@ from perdure.operator.workers import list_workers
 from perdure.store import namespaces, open_database
 from perdure.store.database import Database
 from tests.harness import Postgres, Server, eventually, free_port
+from tests.harness.process import PERDURE, Process
 
-ROOT = Path(__file__).parents[2]
 STORES = ("sqlite", "postgres")
-PERDURE = (sys.executable, "-m", "perdure")
 LEAKY = (sys.executable, "-m", "drills.soak.leaky")
 QUEUE, BUILD_ID = "orders", "soak-1"
-# A developer's own settings must not reach what is under test.
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("PERDURE_")}
 
 
 @dataclass
@@ -40,12 +35,8 @@ class Site:
     operator: RemoteOperator
     # A connection of the soak's own, to count rows and to do damage.
     database: Database
-    worker: subprocess.Popen | None = None
+    worker: Process | None = None
     worker_metrics_url: str = ""
-
-    @property
-    def worker_log(self) -> Path:
-        return self.scratch / "worker.log"
 
 
 @asynccontextmanager
@@ -79,17 +70,13 @@ async def working(site: Site) -> AsyncIterator[None]:
     command = [*PERDURE, "worker", "drills.orders", "drills.soak.workflows", "--queue", QUEUE]
     command += ["--address", site.server.address, "--build-id", BUILD_ID]
     command += ["--metrics-port", str(port)]
-    with site.worker_log.open("w") as log:
-        site.worker = subprocess.Popen(command, cwd=ROOT, env=ENVIRONMENT, stdout=log, stderr=log)
+    site.worker = Process(site.scratch / "worker.log", command)
     site.worker_metrics_url = f"http://127.0.0.1:{port}/metrics"
 
     async def has_registered() -> bool:
-        assert site.worker.poll() is None, site.worker_log.read_text()
+        assert site.worker.process.poll() is None, site.worker.log
         return bool((await site.operator(list_workers)).workers)
 
-    try:
+    with site.worker:
         await eventually(has_registered, 60)
         yield
-    finally:
-        site.worker.kill()
-        site.worker.wait()

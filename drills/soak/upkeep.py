@@ -1,16 +1,16 @@
 """What happens once in a cycle: a burst of timers, damage and its mending, a backup."""
 
 import asyncio
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from drills.soak.record import CYCLES, Record
-from drills.soak.site import ENVIRONMENT, PERDURE, QUEUE, Site
+from drills.soak.site import QUEUE, Site
 from perdure.operator.projections import rebuild_projections
 from perdure.operator.repair import repair_pass
 from perdure.store.database import change
+from tests.harness.process import run_perdure
 
 # Where in each cycle the burst begins, and how long its runs get to set their timers.
 BURST_AT = 0.1
@@ -36,12 +36,9 @@ async def back_up_and_rehearse(site: Site, record: Record, began_s: float) -> No
     if site.postgres:
         into = ["--into", await asyncio.to_thread(site.postgres.create_database)]
     for verb, *options in (["backup"], ["rehearse-restore", *into]):
-        command = [*PERDURE, verb, site.scratch / "backup", "--db", site.server.database, *options]
-        done = await asyncio.to_thread(
-            subprocess.run, command, env=ENVIRONMENT, capture_output=True, text=True, timeout=300
-        )
-        if done.returncode:
-            record.fault(f"perdure {verb} failed: {done.stdout}{done.stderr}")
+        with record.attempt(f"perdure {verb}"):
+            where = site.scratch / "backup", "--db", site.server.database
+            await asyncio.to_thread(run_perdure, verb, *where, *options)
 
 
 async def _burst(site: Site, record: Record, cycle: int) -> list[str]:

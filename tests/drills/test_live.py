@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 
-from drills.live.machine import ROOT
+from tests.harness.process import ROOT
 from tests.harness.programs import Balancer, Redis
 
 

@@ -2,16 +2,13 @@
 
 import os
 import shutil
-import signal
 import socket
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from tests.harness.machine import free_port, missing
+from tests.harness.process import Process
 
-START_SECONDS = 30
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{ worker_connections 4096; }}
@@ -49,7 +46,7 @@ server_round_robin = 1
 """
 
 
-class Program:
+class Program(Process):
     name = ""
 
     def __init__(self):
@@ -59,47 +56,19 @@ class Program:
             missing(f"{self.name} is not installed")
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
-        self.process = None
 
     def __enter__(self):
         self._home = Path(tempfile.mkdtemp(prefix=f"perdure-{self.name}-"))
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        super().__init__(self._home / "log", [self._program, *self._arguments()], self._home)
+        return super().__enter__()
 
     def __exit__(self, *_):
-        if self.process:
-            self.kill()
+        self.kill()
         shutil.rmtree(self._home)
 
-    def start(self):
-        log = self._home / "log"
-        with log.open("ab") as output:
-            command = [self._program, *self._arguments()]
-            self.process = subprocess.Popen(command, cwd=self._home, stdout=output, stderr=output)
-        deadline = time.monotonic() + START_SECONDS
-        while True:
-            try:
-                socket.create_connection(("127.0.0.1", self.port)).close()
-                return
-            except OSError:
-                if self.process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"{self.name} did not start:\n{log.read_text()}") from None
-                time.sleep(0.02)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def pause(self):
-        """It keeps its connections open, and answers nothing."""
-        self.process.send_signal(signal.SIGSTOP)
-
-    def resume(self):
-        self.process.send_signal(signal.SIGCONT)
+    def _is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def _arguments(self):
         raise NotImplementedError

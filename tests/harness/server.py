@@ -2,43 +2,28 @@
 
 import http.client
 import json
-import os
 import signal
-import subprocess
-import sys
 import tempfile
-import time
 from contextlib import closing
 from pathlib import Path
 
 from temporalio.client import Client
 
-START_SECONDS = 60
+from tests.harness.process import PERDURE, Process
+
 STOP_SECONDS = 30
 
 
-class Server:
-    """`with Server(database, "--option", "value") as server` starts it, and stops it afterwards.
+class Server(Process):
+    """`with Server(database, "--option", "value") as server` starts it, and stops it afterwards."""
 
-    The methods block. Call them through `asyncio.to_thread` while other tasks must go on.
-    """
-
-    def __init__(self, database, *options, program=(sys.executable, "-m", "perdure")):
+    def __init__(self, database, *options, program=PERDURE):
+        self._directory = tempfile.TemporaryDirectory(prefix="perdure-server-")
+        super().__init__(Path(self._directory.name, "log"), cwd=None)
         self.program = program
         self.database = str(database)
         self.options = options
         self.port = 0
-        self.process = None
-        self._directory = tempfile.TemporaryDirectory(prefix="perdure-server-")
-        self._log = Path(self._directory.name, "log")
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_):
         if self.process:
@@ -48,11 +33,6 @@ class Server:
     @property
     def address(self):
         return f"127.0.0.1:{self.port}"
-
-    @property
-    def log(self):
-        """All that it has printed, over every restart."""
-        return self._log.read_text()
 
     def records(self):
         """The log's JSON lines."""
@@ -75,17 +55,9 @@ class Server:
 
     def start(self):
         """Start, on the same port as before if there was one, and wait until it is ready."""
-        command = [*self.program, "serve", "--db", self.database]
-        command += ["--host", "127.0.0.1", "--port", str(self.port), *self.options]
-        # A developer's own settings must not reach the server under test.
-        environment = {k: v for k, v in os.environ.items() if not k.startswith("PERDURE_")}
-        with self._log.open("ab") as output:
-            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=environment)
-        deadline = time.monotonic() + START_SECONDS
-        while not self._is_ready():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"perdure serve did not become ready:\n{self.log}")
-            time.sleep(0.02)
+        place = "--db", self.database, "--host", "127.0.0.1", "--port", str(self.port)
+        self.command = [*self.program, "serve", *place, *self.options]
+        super().start()
 
     def stop(self, stop_signal=signal.SIGTERM):
         """Ask it to stop, and return its exit status."""
@@ -94,10 +66,6 @@ class Server:
             return self.process.wait(STOP_SECONDS)
         finally:
             self.kill()
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
     def restart(self):
         """Kill it with SIGKILL, and start it again on the same port and database."""

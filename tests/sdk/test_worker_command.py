@@ -1,7 +1,6 @@
 """`perdure worker`, as a process."""
 
 import asyncio
-import os
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import pytest
 
 import perdure
 from tests.harness import eventually, free_port
+from tests.harness.process import clean_environment
 
 MODULE = """
 import pathlib, time
@@ -41,11 +41,11 @@ def project(tmp_path):
 
 @contextmanager
 def worker(project, *arguments, **variables):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PERDURE_")}
     # -P, because the installed command does not have the current directory on its path either.
     command = [sys.executable, "-P", "-m", "perdure", "worker", *arguments]
+    environment = clean_environment() | variables
     with subprocess.Popen(
-        command, cwd=project, env=environment | variables, stderr=subprocess.PIPE, text=True
+        command, cwd=project, env=environment, stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             yield process
