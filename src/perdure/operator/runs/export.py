@@ -6,11 +6,13 @@ Its `events` are in Temporal's JSON form, so either SDK replays the document as 
 import asyncio
 import hashlib
 import json
+import math
 from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
 from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
 from temporalio.api.history.v1 import History
 
 from perdure.api.errors import InvalidArgument
@@ -21,6 +23,7 @@ from perdure.operator.reports import Report, moment
 from perdure.operator.runs import redaction
 from perdure.operator.runs.history import SERVED_BY
 from perdure.operator.runs.lookup import find_run, routes
+from perdure.operator.runs.rendering import Convert, renderer
 from perdure.operator.runs.summaries import STATUSES, Status
 
 SCHEMA, SCHEMA_VERSION = "perdure.history-export", 1
@@ -88,9 +91,10 @@ async def export_history(
             event_count=len(whole.events),
             redaction=_redact(whole, names, redact_payloads),
             integrity=Integrity("sha256", ""),
-            events=[_portable(json_format.MessageToDict(event)) for event in whole.events],
+            events=list(map(as_json, whole.events)),
         )
-        integrity = Integrity("sha256", checksum_of(msgspec.to_builtins(export)))
+        heading = msgspec.to_builtins(msgspec.structs.replace(export, events=[]))
+        integrity = Integrity("sha256", checksum_of(heading | {"events": export.events}))
         return msgspec.structs.replace(export, integrity=integrity)
 
     return await asyncio.to_thread(write)  # A long history takes seconds.
@@ -100,6 +104,26 @@ def checksum_of(document: dict[str, Any]) -> str:
     covered = {name: value for name, value in document.items() if name != "integrity"}
     text = json.dumps(covered, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _in_json(field: FieldDescriptor) -> Convert | None:
+    """Where protobuf's JSON form differs from plain data. What is rare is left to the library."""
+    if (kind := field.message_type) is None:
+        if field.cpp_type in (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64):
+            return str
+        if field.cpp_type == FieldDescriptor.CPPTYPE_DOUBLE:
+            return lambda number: _portable(number) if math.isfinite(number) else json.dumps(number)
+        return None
+    if kind.full_name in ("google.protobuf.Timestamp", "google.protobuf.Duration"):
+        return lambda time: time.ToJsonString()
+    has_floats = any(each.cpp_type == FieldDescriptor.CPPTYPE_FLOAT for each in kind.fields)
+    if has_floats or kind.file.package == "google.protobuf":
+        return lambda message: _portable(json_format.MessageToDict(message))
+    return None
+
+
+# What `MessageToDict` gives, in a third of the time.
+as_json = renderer(lambda field: field.json_name, _in_json)
 
 
 def _portable(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A run's events, a page at a time from either end. A page costs the same in a run of any size."""
 
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta
@@ -96,7 +97,12 @@ async def read_page(
 
 
 def name_of(event: HistoryEvent) -> str:
-    name = EventType.Name(event.event_type).removeprefix("EVENT_TYPE_").title().replace("_", "")
+    return _name_of_type(event.event_type)
+
+
+@cache
+def _name_of_type(event_type: EventType.ValueType) -> str:
+    name = EventType.Name(event_type).removeprefix("EVENT_TYPE_").title().replace("_", "")
     return name.replace("Execution", "").replace("Canceled", "Cancelled")
 
 

@@ -1,19 +1,17 @@
 """The protocol's payloads and messages as plain JSON, and JSON as payloads."""
 
-import base64
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import msgspec
-from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
-from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.common.v1 import Payload, Payloads
 
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core.time import SECOND, nanos
+from perdure.operator.runs.rendering import Convert, base64_text, renderer
 
 JSON_ENCODINGS = (b"json/plain", b"json/protobuf")
 # One value that only just decodes would make every list that holds it fail to encode.
@@ -35,7 +33,7 @@ def value_of(payload: Payload) -> Any:
             value = msgspec.json.decode(payload.data)
             if len(payload.data) <= DEEPEST or _is_shallow(value):
                 return value
-    return {"encoding": encoding.decode(errors="replace"), "base64": _text(payload.data)}
+    return {"encoding": encoding.decode(errors="replace"), "base64": base64_text(payload.data)}
 
 
 def _is_shallow(value: Any) -> bool:
@@ -48,7 +46,7 @@ def _is_shallow(value: Any) -> bool:
 
 
 def values_of(payloads: Payloads) -> list[Any]:
-    return [value_of(payload) for payload in payloads.payloads]
+    return [value_of(payload) for payload in payloads.payloads[:]]
 
 
 def result_of(payloads: Payloads) -> Any:
@@ -75,38 +73,11 @@ def payloads_of(arguments: Arguments) -> Payloads:
     return Payloads(payloads=map(payload_of, arguments or ()))
 
 
-def fields_of(message: Message) -> dict[str, Any]:
-    """The fields that are set, with payloads decoded and durations in seconds."""
-    shown: dict[str, Any] = {}
-    for field, value in message.ListFields():
-        if field.message_type and field.message_type.GetOptions().map_entry:
-            held = field.message_type.fields_by_name["value"]
-            shown[field.name] = {key: _plain(held, value[key]) for key in sorted(value)}
-        elif field.is_repeated:
-            shown[field.name] = [_plain(field, each) for each in value]
-        else:
-            shown[field.name] = _plain(field, value)
-    return shown
-
-
-def _plain(field: FieldDescriptor, value: Any) -> Any:
-    match value:
-        case Payload():
-            return value_of(value)
-        case Payloads():
-            return values_of(value)
-        case Timestamp():
-            return value.ToJsonString()
-        case Duration():
-            return nanos(value) / SECOND
-        case Message():
-            return fields_of(value)
-        case bytes():
-            return _text(value)
-    if field.enum_type and value in field.enum_type.values_by_number:
-        return field.enum_type.values_by_number[value].name
-    return value
-
-
-def _text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+_CONVERSIONS: dict[object, Convert] = {
+    Payload.DESCRIPTOR: value_of,
+    Payloads.DESCRIPTOR: values_of,
+    Timestamp.DESCRIPTOR: Timestamp.ToJsonString,
+    Duration.DESCRIPTOR: lambda span: nanos(span) / SECOND,
+}
+# The fields of a message that are set, with payloads decoded and durations in seconds.
+fields_of = renderer(lambda field: field.name, lambda field: _CONVERSIONS.get(field.message_type))
