@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -24,7 +25,7 @@ def run(capsys, monkeypatch):
     def call(words):
         monkeypatch.setattr(sys, "argv", ["perdure", *words])
         try:
-            cli.main()
+            cli.run()
         except SystemExit as end:
             return end.code or 0, capsys.readouterr().out
         return 0, capsys.readouterr().out
@@ -156,3 +157,17 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             assert (said in line, "\n" in line, printed) == (True, False, ""), line
     assert list(tmp_path.iterdir()) == []
     assert await memory_site.client.count() == 0
+
+
+def test_a_short_command_does_not_search_its_modules_for_garbage():
+    program = """
+import atexit, gc
+from perdure import cli
+count = lambda: sum(each["collections"] for each in gc.get_stats())
+before = count()
+atexit.register(lambda: print(count() - before, gc.get_freeze_count() > 0))
+cli.main()
+"""
+    command = [sys.executable, "-c", program, "workflow", "--help"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines()[-1] == "0 True"

@@ -1,15 +1,26 @@
 """The `perdure` command. Each subcommand is imported only when it runs, so `--help` is instant."""
 
+import atexit
+import gc
 import os
 import sys
-from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Group, config
+
+# These may run for ever, or run their users' code. All others answer and end.
+LASTING = {"serve", "worker", "console", "feed", "isir"}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("perdure")
+
 
 app = App(
     name="perdure",
     help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
-    version=lambda: version("perdure"),
+    version=_version,
     config=config.Env("PERDURE_", command=False),
 )
 # Under each heading of `--help`: a command, where it is defined, and what it does.
@@ -56,6 +67,17 @@ for _heading, _commands in COMMANDS.items():
 
 
 def main() -> None:
+    if LASTING.isdisjoint(sys.argv[1:2]):
+        # Nearly all that a short command allocates is modules. Searching those for garbage, as
+        # they load and again at the exit, would be a third of its time.
+        gc.set_threshold(1_000_000)
+        atexit.register(gc.freeze)
+        # Or httpx would load its own command line, and three libraries for that.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    run()
+
+
+def run() -> None:
     try:
         app(exit_on_error=False)
     except CycloptsError:  # It has been printed. The parser's own status, 2, is a blocking alert's.
