@@ -208,7 +208,8 @@ async def pollers(trial: Trial, size: int) -> None:
 
 
 async def backlog(trial: Trial, size: int) -> None:
-    async with trial.kit.worker(QUEUE):
+    # With all the runs in its memory, Temporal's SDK takes a garbage collection for a deadlock.
+    async with trial.kit.worker(QUEUE, cached_runs=2):
         with trial.timing("a task added", size):
             for first in range(0, size, TASKS_PER_RUN):
                 await trial.scatter(first, min(TASKS_PER_RUN, size - first))
