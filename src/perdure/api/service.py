@@ -1,5 +1,6 @@
 """The one interface to an engine, whether it runs in this process or behind a port."""
 
+from collections.abc import Awaitable
 from typing import Protocol, TypeVar
 
 from google.protobuf.message import Message
@@ -13,9 +14,9 @@ HANDED_BACK = "perdure.WorkerShutdown"
 class Service(Protocol):
     """Answers the requests of Temporal's workflow and operator services."""
 
-    async def call(
+    def call(
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
-    ) -> Reply:
+    ) -> Awaitable[Reply]:
         """Run the method that `request` belongs to, or raise a `ServiceError`.
 
         A long poll returns its empty reply before `timeout_s`. Cancelling a call abandons the

@@ -5,9 +5,9 @@ without changing anything, and returns the function that will apply it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from msgspec import Struct
 from temporalio.api.command.v1 import Command
 from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -29,8 +29,7 @@ class BadCommand(InvalidArgument):
         self.cause = cause
 
 
-@dataclass(slots=True)
-class Completion:
+class Completion(Struct, gc=False):
     workflow: Workflow
     request: RespondWorkflowTaskCompletedRequest
     # The run's details, as the commands planned so far will leave them.
@@ -39,15 +38,15 @@ class Completion:
     event_id: int
     command_event_id: int = 0
     # What the commands planned so far will create (True) or end (False), by type and key.
-    planned: dict[tuple[type, str | int], bool] = field(default_factory=dict)
+    planned: dict[tuple[type, str | int], bool] = {}
     closes: bool = False
     # The update messages that no command has named yet.
-    messages: dict[str, ProtocolMessage] = field(default_factory=dict)
+    messages: dict[str, ProtocolMessage] = {}
     # Filled while commands apply.
-    buffered: list[HistoryEvent] = field(default_factory=list)
-    eager: list[Activity] = field(default_factory=list)
+    buffered: list[HistoryEvent] = []
+    eager: list[Activity] = []
     # The timers that were cancelled before the workflow saw them fire.
-    unfired: set[str] = field(default_factory=set)
+    unfired: set[str] = set()
     _ended: dict[tuple[type, str | int], int] | None = None
 
     def will_exist(self, kind: type, name: str) -> bool:

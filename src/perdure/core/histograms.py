@@ -1,6 +1,8 @@
 """How long tasks waited, in the buckets that the engine's and the worker's metrics share."""
 
 from bisect import bisect_left
+from collections import Counter
+from functools import partial
 from itertools import accumulate
 
 from perdure.core.time import MILLISECOND, SECOND, Nanos
@@ -19,6 +21,11 @@ class Histogram:
     def observe(self, span: Nanos) -> None:
         self._counts[bisect_left(BOUNDS, span)] += 1
         self.total += span
+
+    def observe_all(self, spans: list[Nanos]) -> None:
+        for bucket, count in Counter(map(partial(bisect_left, BOUNDS), spans)).items():
+            self._counts[bucket] += count
+        self.total += sum(spans)
 
     def add(self, other: "Histogram") -> None:
         self._counts = [a + b for a, b in zip(self._counts, other._counts, strict=True)]

@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from msgspec import Struct
@@ -52,6 +53,7 @@ FIRST_FREE_ID = 1 << 32
 CHUNK_EVENTS = 64
 TAIL_BYTES = 8 * limits.MIB
 _NONE: dict[Any, Any] = {}
+_READY_AT = attrgetter("ready_at")
 REMEMBERED_RECEIPTS = 256
 REMEMBERED_RUNS = 8
 
@@ -174,6 +176,7 @@ class Workflow:
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
+        changes.ready = list(filter(_READY_AT, changes.ready))  # Most are leased by now.
         # Whatever is forgotten here was committed by an earlier write, so it can be read again.
         if len(self.receipts) > REMEMBERED_RECEIPTS or self._receipt_bytes > limits.MIB:
             self.receipts, self._receipt_bytes = dict(changes.receipts), 0

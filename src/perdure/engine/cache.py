@@ -5,6 +5,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from perdure.core.limits import MIB
@@ -16,6 +17,7 @@ from perdure.store.workflows import ABSENT, Key, Sizes
 IDLE_WORKFLOWS = 1024
 IDLE_BYTES = 64 * MIB
 _NO_CHANGES = Changes()
+_FOR_CLOSE = attrgetter("for_close")
 
 # Names the receipts that a rule will read, so that one load can serve all the rules in a queue.
 Foresight = Callable[[Workflow], Iterable[str]]
@@ -86,6 +88,14 @@ class Slot:
     @property
     def latest_version(self) -> int:
         return self.newer_version or self.version
+
+    @property
+    def waits_in_vain(self) -> bool:
+        """All that is parked waits for the end of a run that is still going."""
+        workflow = self.workflow
+        if workflow is None or workflow.changes.begun or not workflow.is_open:
+            return False
+        return all(map(_FOR_CLOSE, self.parked))
 
     def is_fresh_for(self, operation: Operation) -> bool:
         """The workflow is just as a load found it, which began after the operation came.

@@ -40,7 +40,12 @@ class Engine:
         self.admission = Admission(node.background, self._flush)
         self._process = os.getpid()
         self._closed = False
-        self._not_served = {k for k in calls.HANDLERS if not node.topology.has(*roles_for(k))}
+        # The methods that this node serves with no more ado.
+        self._plain = {
+            kind: handler
+            for kind, handler in calls.HANDLERS.items()
+            if kind not in AUDITED and node.topology.has(*roles_for(kind))
+        }
 
     @classmethod
     async def open(
@@ -78,12 +83,12 @@ class Engine:
         node.start(first_namespace.uuid)
         return cls(node)
 
-    async def call(
+    def call(
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
-    ) -> Reply:
+    ) -> Awaitable[Reply]:
         if os.getpid() != self._process:  # Its threads did not come along, so a call would hang.
             raise PerdureError("this engine was opened before a fork; open one in each process")
-        return await self.answer(request, Caller(timeout_s, True))  # type: ignore[return-value]
+        return self.answer(request, Caller(timeout_s, True))  # type: ignore[return-value]
 
     def answer(self, request: Message, caller: Caller) -> Awaitable[Message]:
         """Like `call`, for a front that serves others."""
@@ -94,14 +99,12 @@ class Engine:
     def _dispatch(self, request: Message, caller: Caller) -> Awaitable[Message]:
         if self._closed:
             raise Unavailable("the engine has stopped")
-        handler = calls.handler_of(type(request))
-        if type(request) in self._not_served:
-            self.node.topology.require(*roles_for(type(request)))
-        if type(request) in AUDITED:
-            actor = audit.local_actor() if caller.in_process else audit.actor_of(caller.credential)
-            act = partial(handler, self.node, request, caller)
-            return self.node.audit.perform(self.node.audit.draft(request, actor), act)
-        return handler(self.node, request, caller)
+        if handler := self._plain.get(type(request)):
+            return handler(self.node, request, caller)
+        act = partial(calls.handler_of(type(request)), self.node, request, caller)
+        self.node.topology.require(*roles_for(type(request)))
+        actor = audit.local_actor() if caller.in_process else audit.actor_of(caller.credential)
+        return self.node.audit.perform(self.node.audit.draft(request, actor), act)
 
     async def check(self) -> None:
         """Raise `Unavailable` unless the engine can take work now."""

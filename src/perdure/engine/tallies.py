@@ -113,6 +113,4 @@ class Tallies:
                 self._unwritten[second * SECOND, namespace_id, queue, mark].add(tally)
                 self._totals[namespace_id].setdefault(mark, Tally()).add(tally)
                 if mark in DISPATCHED:
-                    waits = self._waits[namespace_id, mark]
-                    for span in each:
-                        waits.observe(span)
+                    self._waits[namespace_id, mark].observe_all(each)

@@ -42,6 +42,9 @@ BATCH_WORKFLOWS = 256
 # After losing this often in a row, a workflow is loaded, decided and written under its row lock.
 CONFLICTS_BEFORE_LOCKING = 3
 QUEUED_PER_WORKFLOW = 10_000
+# From a reply to the end of the step that it leads to, in an embedded worker: the reply is read,
+# a quick activity runs, and the workflow's code decides.
+TURNS_PER_STEP = 3
 
 
 class Listener(Protocol):
@@ -301,7 +304,7 @@ class Writer:
 
     def _rouse(self, slot: Slot) -> None:
         """Run the waiting rules again: once a commit, however many steps the commit holds."""
-        while slot.stirred and slot.parked:
+        while slot.stirred and slot.parked and not slot.waits_in_vain:
             slot.undecided.extendleft(reversed(slot.parked))
             slot.parked, slot.stirred = {}, False
             self._decide(slot)
@@ -385,6 +388,8 @@ class Writer:
             if self._to_lock:
                 self._commits_due.set()
             await self._commit(self._seal(slots))
+        for _ in range(TURNS_PER_STEP):  # Or the next commit would catch those callers halfway.
+            await asyncio.sleep(0)
 
     def _seal(self, slots: list[Slot]) -> list[Sealed]:
         batch = []

@@ -148,17 +148,19 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             if watchdog.stalled:
                 raise Stalled  # A task has caught the first one and kept it as its outcome.
 
-    def evict(self) -> None:
-        """Unwind every coroutine now, while it can still be kept from having any effect."""
+    def evict(self) -> bool:
+        """Unwind every coroutine while it can be kept from having any effect. Say if all ended."""
         self.evicted = True
-        if not self.generators and all(task.done() for task in self._tasks):
-            return
+        if not (self.generators or self._tasks):
+            return True
         try:
             self.execute(self._unwind)
         except (Exception, Evicted, Stalled):
             log.debug("workflow code failed while leaving memory", exc_info=True)
-        if not all(task.done() for task in self._tasks):
-            never_collected.add(self)
+        if all(task.done() for task in self._tasks):
+            return not self.generators
+        never_collected.add(self)
+        return False
 
     def _unwind(self) -> None:
         for _ in range(MAX_UNWIND_ROUNDS):

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 
 from temporalio.api.command.v1 import Command
 from temporalio.api.common.v1 import Payloads, SearchAttributes
-from temporalio.api.enums.v1 import CommandType, EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.protocol.v1 import Message
 from temporalio.api.query.v1 import WorkflowQuery, WorkflowQueryResult
 from temporalio.api.update.v1 import Acceptance
 
+from perdure.api import enums
 from perdure.api.contracts import SDK_NAME
 from perdure.core.attributes import means_removal
 from perdure.sdk import steps
@@ -38,10 +38,10 @@ if TYPE_CHECKING:
 PATCH_MARKER = "perdure-patch:"
 UNREAD_CANCEL_HEADER = "perdure-unread-cancellation"
 
-_TASK_SCHEDULED = EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
-_TASK_STARTED = EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED
-_TASK_COMPLETED = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-_ACTIVITY_STARTED = EventType.EVENT_TYPE_ACTIVITY_TASK_STARTED
+_TASK_SCHEDULED = enums.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED
+_TASK_STARTED = enums.EVENT_TYPE_WORKFLOW_TASK_STARTED
+_TASK_COMPLETED = enums.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+_ACTIVITY_STARTED = enums.EVENT_TYPE_ACTIVITY_TASK_STARTED
 _NOTHING_TO_DO = frozenset({_TASK_SCHEDULED, _TASK_COMPLETED, _ACTIVITY_STARTED})
 
 
@@ -157,6 +157,11 @@ class Run:
         self.replaying = False
         return self.loop.execute(self.inbox.answer, query)
 
+    def evict(self) -> None:
+        """Unwind the code, and be done with this copy."""
+        if self.loop.evict():
+            del self.loop, self._main  # Without these cycles it is freed now, and not collected.
+
     # What workflow code calls.
 
     def take(self, step: Step) -> None:
@@ -210,9 +215,7 @@ class Run:
         self.require_writable()
         if changed.indexed_fields and not self.replaying:
             self.attributes.MergeFrom(changed)
-            command = Command(
-                command_type=CommandType.COMMAND_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES
-            )
+            command = Command(command_type=enums.COMMAND_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES)
             upsert = command.upsert_workflow_search_attributes_command_attributes
             upsert.search_attributes.CopyFrom(changed)
             self.markers.append(command)
@@ -243,15 +246,15 @@ class Run:
 
     def _read_other(self, event: HistoryEvent) -> None:
         match event.event_type:
-            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
+            case enums.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
                 self._arrived.append((self._start, event))
-            case EventType.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES:
+            case enums.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES:
                 self.attributes.MergeFrom(steps.attributes_of(event).search_attributes)
-            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
+            case enums.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
                 self._arrived.append((self._signal, event))
-            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
+            case enums.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED:
                 self._arrived.append((self._cancel, event))
-            case EventType.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED:
+            case enums.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED:
                 # A reset re-applies updates by writing them to history.
                 request = event.workflow_execution_update_admitted_event_attributes.request
                 update_id = request.meta.update_id
@@ -261,7 +264,7 @@ class Run:
                     event_id=event.event_id,
                 )
                 message.body.Pack(request)
-            case EventType.EVENT_TYPE_WORKFLOW_TASK_FAILED:
+            case enums.EVENT_TYPE_WORKFLOW_TASK_FAILED:
                 # After a reset, the new run must not draw the IDs that the old one went on to use.
                 if seed := event.workflow_task_failed_event_attributes.new_run_id:
                     self.random.seed(f"random {seed}")
@@ -283,7 +286,7 @@ class Run:
             event = events[index]
             if event.event_type == _TASK_SCHEDULED:
                 break
-            if event.event_type == EventType.EVENT_TYPE_MARKER_RECORDED:
+            if event.event_type == enums.EVENT_TYPE_MARKER_RECORDED:
                 name = event.marker_recorded_event_attributes.marker_name
                 if name.startswith(PATCH_MARKER):
                     self._patches[name.removeprefix(PATCH_MARKER)] = True
@@ -395,7 +398,7 @@ class Run:
 
 def marker(name: str) -> Command:
     """A note in history. It is no step, so code may stop writing it without a mismatch."""
-    command = Command(command_type=CommandType.COMMAND_TYPE_RECORD_MARKER)
+    command = Command(command_type=enums.COMMAND_TYPE_RECORD_MARKER)
     command.record_marker_command_attributes.marker_name = name
     return command
 

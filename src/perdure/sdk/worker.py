@@ -18,6 +18,7 @@ from perdure.api.errors import ServiceError
 from perdure.sdk import meters, presence
 from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
+from perdure.sdk.collector import collect_less_often
 from perdure.sdk.definitions import Activity, Workflow
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.loop import never_collected
@@ -143,6 +144,7 @@ class Worker:
     async def start(self) -> None:
         if self._pollers.tasks or self._stopped:
             raise DefinitionError("a Worker starts only once: make a new one")
+        collect_less_often()
         never_collected.add(self)
         meters.RUNNING.add(self._pollers.meters)
         self._watchdog.start()

@@ -109,12 +109,12 @@ class WorkflowTasks:
 
     def evict_all(self) -> None:
         while self._cache:
-            self._cache.popitem()[1].loop.evict()
+            self._cache.popitem()[1].evict()
 
     async def _handle(self, run_id: str, task: Task) -> None:
         run = self._cache.pop(run_id, None)
         if run is not None and not _continues(run, task):
-            run.loop.evict()
+            run.evict()
             run = None
         if run is not None:
             self._meters.cache_hits += 1
@@ -144,12 +144,12 @@ class WorkflowTasks:
 
     def _put_back(self, run_id: str, run: Run, keep: bool) -> None:
         if not keep:
-            run.loop.evict()
+            run.evict()
             return
         self._cache[run_id] = run
         if len(self._cache) > self._max_cached:
             self._meters.cache_evictions += 1
-            self._cache.popitem(last=False)[1].loop.evict()
+            self._cache.popitem(last=False)[1].evict()
 
     async def _unread_events(self, run: Run | None, task: Task) -> list[HistoryEvent]:
         """Every event after those that `run` has read, up to the task's own."""

@@ -43,5 +43,5 @@ def replay_events(events: Sequence[HistoryEvent], definitions: Iterable[Definiti
         for _ in run.replay(events):
             pass
     finally:
-        run.loop.evict()
+        run.evict()
         watchdog.stop()
