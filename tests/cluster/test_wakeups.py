@@ -5,10 +5,11 @@ from datetime import timedelta
 
 import pytest
 
-from perdure.api.errors import NotFound, PerdureError
+from perdure.api.errors import NotFound, PerdureError, ServiceError
 from perdure.core.time import SECOND
-from perdure.engine import backlog, links, matching
+from perdure.engine import backlog, links, matching, pace, plans
 from perdure.engine import node as node_module
+from perdure.engine.clock import Clock
 from perdure.store.channels import channels_for
 from perdure.store.queues import Ready
 from tests.harness import eventually
@@ -124,6 +125,63 @@ async def test_a_wait_for_a_result_loads_nothing_while_the_other_engine_works(pa
     assert slot.workflow is held
     await b.step(complete())
     assert names((await result).history.events) == ["WorkflowExecutionCompleted"]
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+async def test_a_commit_carries_the_loads_and_an_unreadable_one_does_not_fail_it(
+    pair, postgres, url, monkeypatch, is_damaged
+):
+    a, b = pair
+    theirs = await b.start()
+    await eventually(lambda: a.node.writer._is_shared)
+    if is_damaged:
+        postgres.execute("UPDATE perdure.runs SET data = 'damaged'", url)
+    loads, load = [], plans.load
+    monkeypatch.setattr(plans, "load", lambda *given: loads.append(given) or load(*given))
+
+    status, ours = await asyncio.gather(
+        a.run(theirs.id).status(), a.start(), return_exceptions=True
+    )
+
+    assert await ours.status() == "RUNNING"
+    if is_damaged:
+        assert isinstance(status, ServiceError)
+    else:
+        assert (status, loads) == ("RUNNING", [])
+
+
+async def test_a_late_task_takes_the_waiting_steps_into_its_commit(pair, monkeypatch):
+    a, b = pair
+    await asyncio.gather(b.start(), b.start())
+    await eventually(lambda: a.node.writer._is_shared)
+    for name in ("BEHIND_FOR_S", "PER_WORKFLOW_S", "LONGEST_S"):
+        monkeypatch.setattr(pace, name, 3600)
+    a.node.clock.advance(2 * pace.LATE)
+    await a.poll()
+    a.node.pace.note_commit(100)
+    start = asyncio.create_task(a.start())
+    await eventually(lambda: not a.node.writer.is_settled)
+    await b.start()
+    assert not start.done()
+
+    await a.poll()
+    assert await b.run((await start).id).status() == "RUNNING"
+
+
+async def test_commits_wait_only_when_workers_are_behind_and_steps_share_them(monkeypatch):
+    monkeypatch.setattr(pace, "BEHIND_FOR_S", 3600)
+    monkeypatch.setattr(pace, "LATE", 3600 * SECOND)
+    clock, reply = Clock(), asyncio.Future()
+
+    def slack_s(queued_for, workflows):
+        tested = pace.Pace(clock)
+        tested.note_lease(clock.now() - queued_for, reply)
+        for _ in range(50):
+            tested.note_commit(workflows)
+        return tested.slack_s
+
+    assert slack_s(0, 100) == slack_s(2 * pace.LATE, 1) == 0
+    assert 0 < slack_s(2 * pace.LATE, 2) < slack_s(2 * pace.LATE, 100) == pace.LONGEST_S
 
 
 async def test_engines_that_both_have_pollers_take_their_own_tasks_first(pair, monkeypatch):

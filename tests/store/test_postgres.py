@@ -5,7 +5,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from perdure.store import open_database, sessions
+from perdure.store import open_database, rewriting, sessions
 from perdure.store import workflows as store
 from perdure.store.database import fetch
 
@@ -57,7 +57,7 @@ def rows_read_by_key(name):
     yield from store.load_runs([(key, name)])
     yield from store.load_receipts([(key, name)])
     yield from store.versions([key], lock=True)
-    yield from store.save([write(name, store.ABSENT, run_id=name)], 2, {(1, "1"): 1})
+    yield from store.save([write(name, store.ABSENT, run_id=name)], 2, {(1, "1"): 1}, [(1, "2")])
     yield from store.save([write(name, 2, run_id="", removed=[(*key, 1)])], 3)
     return (yield from count()) - before
 
@@ -90,12 +90,13 @@ async def test_rows_are_locked_in_the_order_of_their_keys(stored):
         free = await other.fetch("SELECT workflow_id FROM workflows FOR UPDATE SKIP LOCKED")
 
     assert sorted(name for (name,) in free) == ["a", "b", "é"]
-    assert len(await saving) == len(names)
+    assert len((await saving).current) == len(names)
 
 
 async def test_a_commit_is_one_statement_however_many_tables_it_writes(stored, monkeypatch):
     database, other = stored
-    await database.write(store.save([write("old", store.ABSENT, run_id="old")], 1))
+    await other.execute("INSERT INTO workflows VALUES (1, 'old', 1, 'old'), (1, 'other', 1, '')")
+    await database.write(store.save([write("first", store.ABSENT, run_id="first")], 1))
     prepare, sent = sessions.Session.prepare, []
     monkeypatch.setattr(asyncpg.Connection, "execute", lambda self, sql: sent.append(sql))
     monkeypatch.setattr(
@@ -106,10 +107,19 @@ async def test_a_commit_is_one_statement_however_many_tables_it_writes(stored, m
         write("new", store.ABSENT, run_id="new", events=[("new", 3, b"events")]),
     ]
 
-    assert len(await database.write(store.save(writes, 2, is_last=True))) == 2
-    assert len(sent) == 1
+    saved = await database.write(store.save(writes, 2, wanted=[(1, "other")], is_last=True))
+
+    assert (len(saved.current), len(saved.fetched), len(sent)) == (2, 1, 1)
     rows = await other.fetch("SELECT data FROM runs UNION ALL SELECT data FROM events")
     assert [data for (data,) in rows] == [b"run", b"events"]
+
+
+def test_batches_of_different_steps_share_one_statement_and_so_one_plan():
+    starts = [write(name, store.ABSENT, run_id=name, events=[(name, 1, b"")]) for name in "ab"]
+    ends = [write(name, 1, run_id=name, removed=[(1, name, 1)]) for name in "cd"]
+    plans = store.save(starts, 2), store.save(ends, 2), store.save(ends[:1], 2, {(1, "e"): 1})
+
+    assert len({rewriting.race(next(plan))[0] for plan in plans}) == 1
 
 
 async def test_a_write_that_waited_for_a_lock_and_then_lost_leaves_no_row(stored):
@@ -124,7 +134,7 @@ async def test_a_write_that_waited_for_a_lock_and_then_lost_leaves_no_row(stored
         saving = asyncio.create_task(database.write(store.save(writes, 2, is_last=True)))
         await until_blocked(saving, other)
 
-    assert await saving == {(1, "b"), (1, "d")}
+    assert (await saving).current == {(1, "b"), (1, "d")}
     assert sorted(name for (name,) in await other.fetch("SELECT run_id FROM events")) == ["b", "d"]
 
 

@@ -53,22 +53,28 @@ async def test_loser_of_a_version_writes_no_row_and_spares_its_batch(opened):
         write_of(begun("c", "c2"), version=11),  # Its row has been deleted.
         write_of(begun("d", "d2")),
     ]
-    won = await opened.write(workflows.save(batch, 12))
+    won, _ = await opened.write(workflows.save(batch, 12))
     assert won == {(1, "b"), (1, "d")}
     for name, stored in zip("abcd", [False, True, False, True], strict=True):
         assert bool(await opened.read(workflows.read_events(f"{name}2", 1, 1))) == stored
 
 
 @pytest.mark.parametrize("with_write", [False, True])
-async def test_versions_are_confirmed_with_or_without_a_write(opened, with_write):
+async def test_versions_are_confirmed_and_rows_fetched_with_or_without_a_write(opened, with_write):
     await opened.write(workflows.save([write_of(begun(n, f"{n}1")) for n in "abc"], 11))
     writes = [write_of(begun("new", "run"))] if with_write else []
     versions = [11, 10, workflows.ABSENT, 11, workflows.ABSENT]
     read = {(1, name): version for name, version in zip("abcde", versions, strict=True)}
+    wanted = [(1, "b"), (1, "none")]
 
-    current = await opened.write(workflows.save(writes, 12, read, is_last=True))
+    saved = await opened.write(workflows.save(writes, 12, read, wanted, is_last=True))
 
-    assert current == {(1, "a"), (1, "e"), *(write.key for write in writes)}
+    assert saved.current == {(1, "a"), (1, "e"), *(write.key for write in writes)}
+    found, absent = workflows.assemble(wanted, saved.fetched).values()
+    assert (found.version, found.run.run_id, absent.version) == (11, "b1", workflows.ABSENT)
+    alone = (await opened.read(workflows.load(wanted, with_tail=True)))[1, "b"]
+    assert (found.run, found.items, found.tail) == (alone.run, alone.items, alone.tail)
+    assert found.tail
 
 
 async def test_item_that_came_and_went_between_writes_needs_no_write():

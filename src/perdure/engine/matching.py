@@ -30,6 +30,7 @@ from perdure.engine.cache import Operation
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
 from perdure.engine.news import News
+from perdure.engine.pace import Pace
 from perdure.engine.permits import Permits
 from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
@@ -100,12 +101,19 @@ class Line:
 
 class Matching:
     def __init__(
-        self, database: Database, writer: Writer, catalog: Catalog, wakeups: Wakeups, clock: Clock
+        self,
+        database: Database,
+        writer: Writer,
+        catalog: Catalog,
+        wakeups: Wakeups,
+        pace: Pace,
+        clock: Clock,
     ) -> None:
         self._database = database
         self._writer = writer
         self._catalog = catalog
         self._wakeups = wakeups
+        self._pace = pace
         self.budgets = Budgets(database, clock, self._match_limited)
         self.permits = Permits(database, writer, clock, self._match_starved)
         self._loop = asyncio.get_running_loop()
@@ -294,6 +302,7 @@ class Matching:
             is_contested = self._loop.time() < line.contested_until
             task = backlog.pop(lane, self._wakeups.me if is_contested else None)
             self._wakeups.tell_claim(line.queue, line.version, lane.name, task)
+            self._pace.note_lease(task.ready_at, poller.reply)
             if budgets:
                 poller.spent = [(budget, budget.moments.popleft()) for budget in budgets]
             if line.passage and line.passage.metered:

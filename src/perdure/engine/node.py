@@ -34,6 +34,7 @@ from perdure.engine.matching import Matching
 from perdure.engine.members import Members
 from perdure.engine.namespaces import Namespaces
 from perdure.engine.news import News
+from perdure.engine.pace import Pace
 from perdure.engine.retention import Retention
 from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
@@ -103,7 +104,8 @@ class Node:
         self.ids = ids
         self.background = Background()
         self.topology = settings.topology
-        self.wakeups = Wakeups(channels, self.ids.nonce(), self._hear)
+        self.pace = Pace(clock)
+        self.wakeups = Wakeups(channels, self.ids.nonce(), self._hear, self.pace)
         offers_duty = self.topology.has(Role.SCHEDULER) and not settings.visiting
         self.duty = Duty(database, clock, self.ids, offered=offers_duty)
         self.audit = Audit(database, clock, self.ids, self.background)
@@ -113,8 +115,10 @@ class Node:
             self.ids.uuid, settings.suggest_continue_as_new_events, lambda: self.catalog.routing
         )
         self.attribute_types = environment.attribute_types
-        self.writer = Writer(database, environment, clock, self.ids, self)
-        self.matching = Matching(database, self.writer, self.catalog, self.wakeups, clock)
+        self.writer = Writer(database, environment, clock, self.ids, self.pace, self)
+        self.matching = Matching(
+            database, self.writer, self.catalog, self.wakeups, self.pace, clock
+        )
         self.roster = Roster(database, self.catalog, clock)
         self.departures = Departures(
             database, self.namespaces, self.matching, self.roster, self.wakeups, clock

@@ -1,5 +1,6 @@
 """What the writer asks of the store: one plan to load a batch, and one to commit it."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from perdure.core.gates import admit
@@ -10,7 +11,7 @@ from perdure.store import attributes, meters
 from perdure.store import workflows as store
 from perdure.store.database import Plan
 from perdure.store.duties import Fence
-from perdure.store.workflows import Key, Write
+from perdure.store.workflows import Key, Saved, Write
 
 
 class Sealed(NamedTuple):
@@ -24,6 +25,22 @@ class Sealed(NamedTuple):
     fence: Fence | None
 
 
+class Asked(NamedTuple):
+    """What a slot lacked when a load began. If that changes meanwhile, the rows are stale."""
+
+    slot: Slot
+    workflow: Workflow | None
+    needs: NotLoaded | None
+    losses: int
+    # How many loads the writer had begun, with this one.
+    number: int
+
+    @property
+    def is_outdated(self) -> bool:
+        slot = self.slot
+        return (slot.workflow, slot.needs, slot.losses) != (self.workflow, self.needs, self.losses)
+
+
 def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
     extras = [(key, needs) for key, needs in wanted if needs]
     workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)
@@ -33,29 +50,34 @@ def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[
     return workflows, runs, receipts, types
 
 
-def commit(batch: list[Sealed], version: int) -> Plan[set[Key]]:
-    """Save the writes and confirm the rest. Return the workflows that need no deciding again."""
+def commit(batch: list[Sealed], version: int, wanted: Sequence[Key] = ()) -> Plan[Saved]:
+    """Save the writes and confirm the rest. Those that come back `current` need no deciding again.
+
+    The `wanted` workflows are fetched on the way.
+    """
     gates = {
         s: g for each in batch for entry in each.changes.entries for s, g in entry.gates.items()
     }
     if not gates:
-        return (yield from _commit(batch, version, is_last=True))
+        return (yield from _commit(batch, version, wanted, is_last=True))
     before = yield from meters.with_leases((yield from meters.lock(gates)), gates)
     trial, after = dict(before), dict(before)
     batch = [sealed for sealed in batch if admit(sealed.changes.entries, trial)]
-    current = yield from _commit(batch, version, is_last=False)
+    saved = yield from _commit(batch, version, wanted, is_last=False)
     for sealed in batch:
-        if sealed.slot.key in current:
+        if sealed.slot.key in saved.current:
             for entry in sealed.changes.entries:
                 entry.enter(after)
     yield from meters.save(after, before)
-    return current
+    return saved
 
 
-def _commit(batch: list[Sealed], version: int, *, is_last: bool) -> Plan[set[Key]]:
+def _commit(
+    batch: list[Sealed], version: int, wanted: Sequence[Key], *, is_last: bool
+) -> Plan[Saved]:
     for fence in {sealed.fence for sealed in batch if sealed.fence and sealed.write}:
         if not (yield from fence.holds()):
             batch = [sealed for sealed in batch if sealed.fence is not fence]
     writes = [sealed.write for sealed in batch if sealed.write]
     read = {sealed.slot.key: sealed.slot.latest_version for sealed in batch if not sealed.write}
-    return (yield from store.save(writes, version, read, is_last=is_last))
+    return (yield from store.save(writes, version, read, wanted, is_last=is_last))

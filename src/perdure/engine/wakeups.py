@@ -20,6 +20,7 @@ from perdure.engine import news
 from perdure.engine.background import Background
 from perdure.engine.links import Link
 from perdure.engine.news import Changed, Claim, News, Offer
+from perdure.engine.pace import Pace
 from perdure.store.channels import Channel
 from perdure.store.departures import Departure
 from perdure.store.queues import Ready
@@ -27,6 +28,8 @@ from perdure.store.queues import Ready
 OFFERS_PER_QUEUE = 32
 MOST_CLAIMS = 1024
 FAREWELL_S = 0.25
+# While commits may wait, their news waits this many times as long, and so covers several.
+NEWS_SLACK = 1.5
 
 
 class Status(NamedTuple):
@@ -38,8 +41,11 @@ class Status(NamedTuple):
 
 
 class Wakeups:
-    def __init__(self, channels: list[Channel], me: int, hear: Callable[[News], None]) -> None:
+    def __init__(
+        self, channels: list[Channel], me: int, hear: Callable[[News], None], pace: Pace
+    ) -> None:
         self.me = me
+        self._pace = pace
         self._links = [Link(channel, me, hear) for channel in channels]
         self.has_channels = bool(channels)
         self._news: News | None = None
@@ -111,7 +117,7 @@ class Wakeups:
         """The next message, or None if nobody would hear it."""
         if self._news is None and self._has_peers():
             self._news = News(self.me)
-            asyncio.get_running_loop().call_soon(self._flush)
+            asyncio.get_running_loop().call_later(NEWS_SLACK * self._pace.slack_s, self._flush)
         return self._news
 
     def _has_peers(self) -> bool:

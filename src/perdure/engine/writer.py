@@ -11,8 +11,8 @@ If another process wrote first, the workflow is dropped and its operations are d
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Protocol, TypeVar
 
@@ -27,10 +27,11 @@ from perdure.engine.background import Background
 from perdure.engine.cache import Cache, Foresight, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
-from perdure.engine.plans import Sealed
+from perdure.engine.pace import Pace
+from perdure.engine.plans import Asked, Sealed
 from perdure.store import meters
 from perdure.store import workflows as store
-from perdure.store.database import Database, Runner
+from perdure.store.database import Database, Row, Runner
 from perdure.store.duties import Fence
 from perdure.store.workflows import Key
 
@@ -75,12 +76,14 @@ class Writer:
         environment: Environment,
         clock: Clock,
         ids: Ids,
+        pace: Pace,
         listener: Listener,
     ) -> None:
         self._database = database
         self._environment = environment
         self._clock = clock
         self._ids = ids
+        self._pace = pace
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._cache = Cache()
@@ -94,10 +97,8 @@ class Writer:
         self._alarms = 0
         self._loads = 0
         # Others take turns at the workflows, so most loads are of one that is in mid-step.
+        # There are so many of them that the commits then carry them.
         self._is_shared = False
-        # Loads then alternate with commits. What they are for must wait for the next commit anyway,
-        # and this way one load serves all that came during the last, and one commit all of that.
-        self._turn = asyncio.Lock()
 
     def start(self, background: Background) -> None:
         background.repeat(self._load_once)
@@ -266,7 +267,7 @@ class Writer:
             self._commits_due.set()
         elif slot.workflow or slot.committing is None:  # Or else reload once that commit ends.
             self._to_load[slot] = None
-            self._loads_due.set()
+            (self._commits_due if self._is_shared else self._loads_due).set()
 
     def _step(self, slot: Slot, workflow: Workflow, operation: Operation) -> None:
         if operation.reply.done():  # Its caller left, or has had an early reply.
@@ -315,22 +316,13 @@ class Writer:
 
     async def _load_once(self) -> None:
         await self._loads_due.wait()
-        async with self._turn if self._is_shared else nullcontext():
-            await self._load(_take(self._to_load, self._loads_due), self._database.read)
+        await self._load(_take(self._to_load, self._loads_due), self._database.read)
 
     async def _load(self, slots: list[Slot], run: Runner) -> None:
-        # What each slot lacks now. If that has changed by the time the rows come, they are stale.
-        asked = [
-            (slot, slot.workflow, slot.needs, slot.losses)
-            for slot in slots
-            if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
-        ]
-        for slot, workflow, _, _ in asked:
-            if workflow is None:  # What is about to be read needs no confirming for a wait.
-                slot.confirmed_in = self._alarms
-        number = self._loads = self._loads + 1
+        if not (asked := self._begin_load(slots)):
+            return
         try:
-            plan = plans.load([(slot.key, needs) for slot, _, needs, _ in asked], self._is_shared)
+            plan = plans.load([(each.slot.key, each.needs) for each in asked], self._is_shared)
             workflows, runs, receipts, types = await run(plan)
         except Exception as error:
             if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
@@ -341,10 +333,11 @@ class Writer:
             for slot, *_ in asked:
                 self._refuse_undecided(slot, refusal)
             return
-        for slot, workflow, needs, losses in asked:
-            if (slot.workflow, slot.needs, slot.losses) != (workflow, needs, losses):
-                continue
-            if workflow and needs:
+        for each in asked:
+            slot, workflow, needs, *_ = each
+            if not (workflow and needs):
+                self._end_load(each, workflows[slot.key])
+            elif not each.is_outdated:
                 for name in needs.receipts:
                     workflow.recall_receipt(name, receipts.get((slot.key, name)))
                 if needs.run_id:
@@ -352,10 +345,28 @@ class Writer:
                 if needs.attribute_types:
                     workflow.recall_attribute_types(types[slot.key[0]])
                 slot.needs = None
-            elif slot.undecided:
-                self._install(slot, slot.undecided[0].namespace, workflows[slot.key])
-                slot.read_in = number
-            self._decide(slot)
+                self._decide(slot)
+
+    def _begin_load(self, slots: list[Slot]) -> list[Asked]:
+        self._loads += 1
+        asked = [
+            Asked(slot, slot.workflow, slot.needs, slot.losses, self._loads)
+            for slot in slots
+            if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
+        ]
+        for slot, workflow, *_ in asked:
+            if workflow is None:  # What is about to be read needs no confirming for a wait.
+                slot.confirmed_in = self._alarms
+        return asked
+
+    def _end_load(self, asked: Asked, loaded: store.Loaded) -> None:
+        if asked.is_outdated:
+            return
+        slot = asked.slot
+        if slot.undecided:
+            self._install(slot, slot.undecided[0].namespace, loaded)
+            slot.read_in = asked.number
+        self._decide(slot)
 
     def _install(self, slot: Slot, namespace: Namespace, loaded: store.Loaded) -> None:
         slot.workflow = Workflow(
@@ -379,17 +390,39 @@ class Writer:
 
     async def _commit_once(self) -> None:
         await self._commits_due.wait()
-        async with self._turn:
-            if self._to_lock:
-                slot = next(iter(self._to_lock))
-                del self._to_lock[slot]
-                await self._commit_under_lock(slot)
-            slots = _take(self._to_commit, self._commits_due)
-            if self._to_lock:
-                self._commits_due.set()
-            await self._commit(self._seal(slots))
+        to_load = []
+        if self._is_shared:
+            await self._pace.gather()
+            to_load = _take(self._to_load, self._loads_due)
+            await self._load([slot for slot in to_load if slot.needs], self._database.read)
+        if self._to_lock:
+            slot = next(iter(self._to_lock))
+            del self._to_lock[slot]
+            await self._commit_under_lock(slot)
+        batch = self._seal(_take(self._to_commit, self._commits_due))
+        if self._to_lock or (self._is_shared and self._to_load):
+            self._commits_due.set()
+        if self._is_shared:
+            await self._commit_and_load(batch, [slot for slot in to_load if not slot.workflow])
+        else:
+            await self._commit(batch)
         for _ in range(TURNS_PER_STEP):  # Or the next commit would catch those callers halfway.
             await asyncio.sleep(0)
+
+    async def _commit_and_load(self, batch: list[Sealed], to_load: list[Slot]) -> None:
+        """In one round trip. If that fails, a load of their own tells the slots why."""
+        self._pace.note_commit(len(batch) + len(to_load))
+        asked = self._begin_load(to_load)
+        keys = [each.slot.key for each in asked]
+        workflows = None
+        if (rows := await self._commit(batch, keys)) is not None:
+            with suppress(Exception):
+                workflows = store.assemble(keys, rows)
+        if workflows is None:
+            await self._load(to_load, self._database.read)
+            return
+        for each in asked:
+            self._end_load(each, workflows[each.slot.key])
 
     def _seal(self, slots: list[Slot]) -> list[Sealed]:
         batch = []
@@ -411,21 +444,23 @@ class Writer:
             slot.fence = None
         return batch
 
-    async def _commit(self, batch: list[Sealed]) -> None:
+    async def _commit(self, batch: list[Sealed], wanted: Sequence[Key] = ()) -> list[Row] | None:
+        """Return the rows of the `wanted` workflows, or None if they were not read."""
         if not batch:
-            return
+            return None
         version = self._ids.nonce()
         run = self._database.write if any(sealed.write for sealed in batch) else self._database.read
         try:
-            current = await run(plans.commit(batch, version))
+            current, fetched = await run(plans.commit(batch, version, wanted))
         except Exception as error:
-            if len(batch) > 1 and not isinstance(error, Unavailable):  # Find the bad one.
-                for sealed in batch:
+            if len(batch) + len(wanted) > 1 and not isinstance(error, Unavailable):
+                for sealed in batch:  # Find the bad one.
                     await self._commit([sealed])
-                return
-            self._fail_all(batch, error)
-        else:
-            self._conclude(batch, current, version)
+            else:
+                self._fail_all(batch, error)
+            return None
+        self._conclude(batch, current, version)
+        return fetched
 
     async def _commit_under_lock(self, slot: Slot) -> None:
         if not slot.undecided:
@@ -440,7 +475,7 @@ class Writer:
                 while slot.undecided and not slot.decided:
                     await self._load([slot], run)
                 batch = self._seal([slot])
-                current = await run(plans.commit(batch, version))
+                current, _ = await run(plans.commit(batch, version))
         except Exception as error:
             self._fail(slot, refusal := _refusal(error, "write_failed"))
             self._listener.commit_failed(refusal)

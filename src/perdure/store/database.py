@@ -34,13 +34,15 @@ class Prize(NamedTuple):
     sql: str
     columns: str
     shares: Sequence[Sequence[Row]]
+    # Most races have no share of it.
+    is_rare: bool = False
 
 
 class Race(NamedTuple):
     """Writes that are made only for the entrants who win, in as few round trips as may be.
 
-    Its result is the set of keys that the bids and the check returned. No part of it may touch
-    another's rows, or depend on seeing them.
+    Its result is the set of keys that the bids and the check returned, and the rider's rows. No
+    part of it may touch another's rows, or depend on seeing them.
     """
 
     key_columns: str
@@ -53,6 +55,8 @@ class Race(NamedTuple):
     prizes: Sequence[Prize]
     # Selects more keys, to save a round trip of its own.
     check: Statement
+    # Selects rows of any shape, for the same reason.
+    rider: Statement
     # The transaction has nothing after it. So if it is also the first step, it needs no BEGIN.
     is_last: bool
 

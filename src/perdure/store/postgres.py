@@ -247,7 +247,7 @@ async def _execute(session: Session, step: Step) -> Any:
     prepared = await session.prepare(sql)
     rows = await prepared.fetch(*args)
     if isinstance(step, Race):
-        return set(map(tuple, rows))
+        return rewriting.outcome(step, rows)
     if not step.counts:
         return rows
     count = (prepared.get_statusmsg() or "").rpartition(" ")[2]

@@ -4,11 +4,12 @@ Rows go as one array for each column, so a statement's text does not depend on t
 """
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from perdure.store.database import Race, Statement
+from perdure.store.database import Race, Row, Statement
 
 DELETE_GIVEN = re.compile(r"DELETE FROM (\w+) WHERE \(?([\w, ]+)\)? IN \(SELECT (.+?) FROM given\)")
 JOIN_ON_FIRST_COLUMN = re.compile(r"(\w+)\.(namespace_id|run_id) = (\w+\.\w+)")
@@ -32,15 +33,29 @@ def race(step: Race) -> tuple[str, list[object]]:
     """Each row of a prize goes with its entrant's number, which the statement looks for among the
     winners'. So the bids are all made first, and no lock is held while this process thinks.
     """
-    bids = [bid for bid in (*step.bids, step.check) if bid.given]
+    # Planning a new text costs as much as many commits. Batches need the parts in every
+    # combination, so they get all the usual ones, some of them with no rows.
+    is_mixed = len(step.entrants) > 1 or step.check.given or step.rider.given
+    bids = [bid for bid in (*step.bids, step.check) if bid.given or is_mixed]
     args: list[object] = [*zip(*step.entrants, strict=True), *chain(*map(_args, bids))]
     prizes = []
-    for sql, columns, shares in step.prizes:
-        if any(shares):
+    for sql, columns, shares, is_rare in step.prizes:
+        if any(shares) or (is_mixed and not is_rare):
             prizes.append(Shape(sql, columns, 0))
-            args += zip(*chain(*shares), strict=True)
+            args += _arrays(columns, [*chain(*shares)])
             args.append([number for number, share in enumerate(shares, 1) for _ in share])
-    return _join(step.key_columns, tuple(map(_shape, bids)), tuple(prizes)), args
+    rider = None
+    if step.rider.given:
+        rider = _shape(step.rider)
+        args += _args(step.rider)
+    return _join(step.key_columns, tuple(map(_shape, bids)), tuple(prizes), rider), args
+
+
+def outcome(step: Race, rows: Sequence[Any]) -> tuple[set[Row], list[Row]]:
+    """Each row has either a key, or NULLs and then the rider's columns."""
+    width = len(step.entrants[0])
+    keys = {row[:width] for row in rows if row[0] is not None}
+    return keys, [row[width:] for row in rows if row[0] is None]
 
 
 def _shape(step: Statement) -> Shape:
@@ -48,24 +63,32 @@ def _shape(step: Statement) -> Shape:
 
 
 def _args(step: Statement) -> list[object]:
-    return [*step.args, *zip(*step.given, strict=True)]
+    return [*step.args, *_arrays(step.columns, step.given)] if step.columns else [*step.args]
+
+
+def _arrays(columns: str, rows: Sequence[Row]) -> Iterable[Row]:
+    return zip(*rows, strict=True) if rows else [()] * (columns.count(",") + 1)
 
 
 @lru_cache(maxsize=512)
-def _join(key_columns: str, bids: tuple[Shape, ...], prizes: tuple[Shape, ...]) -> str:
-    """The parts take their parameters in this order: the entrants, the bids, the prizes."""
+def _join(
+    key_columns: str, bids: tuple[Shape, ...], prizes: tuple[Shape, ...], rider: Shape | None
+) -> str:
+    """The parts take their parameters in this order: entrants, bids, prizes, rider."""
     parts = {
         "entrants": f"SELECT * FROM {_unnest(key_columns, 0, numbered=True)}",
         **{f"bid{n}": _translate(bid) for n, bid in enumerate(bids)},
         "passed": " UNION ALL ".join(f"TABLE bid{n}" for n in range(len(bids))),
         "winners": "SELECT ARRAY(SELECT entrant FROM entrants NATURAL JOIN passed) numbers",
         **{f"prize{n}": _translate(prize, for_winners=True) for n, prize in enumerate(prizes)},
+        **({"rider": _translate(rider)} if rider else {}),
     }
     clauses, taken = [], 0
     for name, sql in parts.items():
         clauses.append(f"{name} AS ({_renumber(sql, taken)})")
         taken += len(set(PARAMETER.findall(sql)))
-    return f"WITH {', '.join(clauses)} TABLE passed"
+    result = "SELECT * FROM passed FULL JOIN rider ON false" if rider else "TABLE passed"
+    return f"WITH {', '.join(clauses)} {result}"
 
 
 @lru_cache(maxsize=512)

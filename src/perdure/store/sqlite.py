@@ -100,7 +100,7 @@ class Connection:
     async def close(self) -> None:
         await self.call(self.sqlite.close)
 
-    def _race(self, race: Race) -> set[Row]:
+    def _race(self, race: Race) -> tuple[set[Row], list[Row]]:
         # Each row that a statement returns waits for the GIL, so the bids are only counted.
         count = 0
         for sql, args, columns, given, _ in race.bids:
@@ -108,10 +108,10 @@ class Connection:
             count += self._execute(Statement(sql, args, columns, given, counts=True))
         winners = set(race.entrants if count == len(race.entrants) else self._execute(race.recount))
         has_won = [key in winners for key in race.entrants]
-        for sql, columns, shares in race.prizes:
+        for sql, columns, shares, _ in race.prizes:
             if given := [row for share in compress(shares, has_won) for row in share]:
                 self._execute(Statement(sql, (), columns, given))
-        return winners.union(self._execute(race.check))
+        return winners.union(self._execute(race.check)), self._execute(race.rider)
 
     def _execute(self, statement: Statement) -> Any:
         rows: list[Any] = []

@@ -1,6 +1,6 @@
 """Loading workflows, and saving many of them in one transaction."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -130,26 +130,41 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
     )
 
 
+class Saved(NamedTuple):
+    current: set[Key]
+    # For `assemble`.
+    fetched: list[Row]
+
+
 def save(
-    writes: list[Write], version: int, read: Mapping[Key, int] = {}, *, is_last: bool = False
-) -> Plan[set[Key]]:
+    writes: list[Write],
+    version: int,
+    read: Mapping[Key, int] = {},
+    wanted: Sequence[Key] = (),
+    *,
+    is_last: bool = False,
+) -> Plan[Saved]:
     """Store each write whose workflow is still at the version that it read, and return their keys.
 
-    Also return those in `read` that are still at theirs. `is_last`: the transaction ends here.
+    Also return those in `read` that are still at theirs, and the rows of the `wanted` workflows.
+    `is_last`: the transaction ends here.
     """
+    rider = _rows_of(wanted, with_tail=True)
     if not writes:
-        return {(row[0], row[1]) for row in (yield _still_at(read))} if read else set()
+        confirmed = {(row[0], row[1]) for row in (yield _still_at(read))} if read else set()
+        return Saved(confirmed, (yield rider) if wanted else [])
     writes = sorted(writes, key=lambda write: write.key)  # Lock in one order, against deadlocks.
     keys = [write.key for write in writes]
     has_terms = any(run.terms or run.replaces for write in writes for run in write.projected)
     shrinking = [write for write in writes if write.deleted_runs or not write.run_id]
-    current: set[Key] = yield Race(
+    current, fetched = yield Race(
         KEY,
         keys,
         _bids(writes, version),
         _still_at(dict.fromkeys(keys, version)),
         _prizes(writes),
         _still_at(read),
+        rider,
         is_last and not (has_terms or shrinking),
     )
     if has_terms:
@@ -158,7 +173,7 @@ def save(
         )
     if shrinking:
         yield from _delete([write for write in shrinking if write.key in current])
-    return current
+    return Saved(current, fetched)
 
 
 def _bids(writes: list[Write], version: int) -> list[Statement]:
@@ -204,6 +219,7 @@ def _prizes(writes: list[Write]) -> list[Prize]:
             " ON CONFLICT (run_id) DO UPDATE SET data = excluded.data",
             "run_id text, data bytea",
             [write.details for write in writes],
+            is_rare=True,
         ),
         Prize(
             "INSERT INTO events SELECT * FROM given",
@@ -226,6 +242,7 @@ def _prizes(writes: list[Write]) -> list[Prize]:
             " DO UPDATE SET run_id = excluded.run_id, data = excluded.data",
             f"{KEY}, request text, run_id text, data bytea",
             [write.receipts for write in writes],
+            is_rare=True,
         ),
         Prize(
             summaries.SAVE,
@@ -265,8 +282,12 @@ def versions(keys: Collection[Key], *, lock: bool = False) -> Plan[dict[Key, int
 
 
 def load(keys: list[Key], *, with_tail: bool = False) -> Plan[dict[Key, Loaded]]:
+    return assemble(keys, (yield _rows_of(keys, with_tail=with_tail)) if keys else [])
+
+
+def _rows_of(keys: Sequence[Key], *, with_tail: bool) -> Statement:
     # One statement, so that a workflow's run and items come from the same commit.
-    rows = yield from fetch(
+    return Statement(
         "SELECT w.namespace_id, w.workflow_id, w.version, r.data, d.data"
         " FROM given CROSS JOIN workflows w LEFT JOIN runs r ON r.run_id = w.run_id"
         " LEFT JOIN run_details d ON d.run_id = r.run_id"
@@ -278,6 +299,9 @@ def load(keys: list[Key], *, with_tail: bool = False) -> Plan[dict[Key, Loaded]]
         columns=KEY,
         given=keys,
     )
+
+
+def assemble(keys: Sequence[Key], rows: list[Row]) -> dict[Key, Loaded]:
     found = {key: Loaded() for key in keys}
     tails: dict[Key, dict[int, bytes | None]] = {}
     for namespace_id, workflow_id, version, data, details in rows:
