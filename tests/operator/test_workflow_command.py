@@ -107,6 +107,13 @@ async def test_a_typo_and_an_alert_end_with_different_statuses(memory_site, run)
         assert (await run(*typo, *here))[0] == 64
 
 
+async def test_a_namespace_is_created_once(memory_site, run):
+    create = "namespace", "create", "shop", "--address", memory_site.address
+    assert await run(*create) == (0, "Created the namespace 'shop'.\n")
+    assert "already exists" in (await run(*create))[0]
+    assert [each.retention for each in await memory_site.client.namespaces.list()] == [None] * 2
+
+
 async def test_a_name_that_nothing_uses_is_questioned(memory_site, capsys):
     async def doubts(*words):
         words = ["task-queue", *words, "--address", memory_site.address]
@@ -140,6 +147,7 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             ((*start, "--timeout", "30", *here), "is not a duration"),
             (("query", "a", "q", "--timeout", "2m", *here), "at most 60 s"),
             ((*start, "{oops", *here), "is not JSON"),
+            ((*start, "A-17", *here), """needs JSON's quotes, as in '"A-17"'"""),
             ((*start, "NaN", *here), "is not JSON"),
             ((*start, "tea", *here), """as in '"tea"'"""),
             ((*start, f"@{tmp_path}/none", *here), "cannot read"),

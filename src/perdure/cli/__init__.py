@@ -33,7 +33,7 @@ COMMANDS = {
     "Workflows": [
         ("workflow", "workflow:app", "Start, inspect and steer workflows."),
         ("task-queue", "task_queue:app", "See, limit and pause queues."),
-        ("namespace", "namespace:app", "See namespaces, and set retention."),
+        ("namespace", "namespace:app", "List and create namespaces; set retention."),
         ("history-export", "history_export:history_export", "Export a run's history for replay."),
     ],
     "Watch": [

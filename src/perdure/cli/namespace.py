@@ -11,7 +11,7 @@ from perdure.cli.targets import HERE, Target
 if TYPE_CHECKING:
     from perdure.operator.retention import RetentionStatus
 
-app = App(name="namespace", help="See namespaces, and set retention.")
+app = App(name="namespace", help="List and create namespaces; set retention.")
 
 
 @app.command(name="list")
@@ -24,6 +24,15 @@ def list_(*, target: Target = HERE) -> None:
         print_json(found)
     else:
         print_table(msgspec.to_builtins(found.namespaces), "There is no namespace.")
+
+
+@app.command
+def create(name: str, /, *, target: Target = HERE) -> None:
+    """Make a namespace. It keeps closed runs for ever, until it is given a retention."""
+    from perdure.operator.namespaces import create_namespace
+
+    made = target.ask(create_namespace, name)
+    print_json(made) if target.json else print(f"Created the namespace {made.name!r}.")
 
 
 @app.command

@@ -1,5 +1,6 @@
 """`perdure workflow`."""
 
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -297,9 +298,8 @@ def _values(arguments: tuple[str, ...]) -> list[Any]:
         except OSError as error:
             raise InvalidArgument(f"cannot read {text[1:]!r}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:
-            hint = (
-                f"""; text needs JSON's quotes, as in '"{text}"'""" if text.isidentifier() else ""
-            )
+            is_bare_text = re.fullmatch(r"[\w .:/@+-]{1,100}", text)
+            hint = f"""; text needs JSON's quotes, as in '"{text}"'""" if is_bare_text else ""
             raise InvalidArgument(
                 f"argument {number}, {excerpt(text)!r}, is not JSON{hint or f': {error}'}"
             ) from None

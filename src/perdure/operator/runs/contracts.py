@@ -93,7 +93,7 @@ def check(metrics: ContractMetrics) -> Check:
             " Run `perdure backfill-command-contracts` while their workers are up."
         )
         return Check(name, "warning", "correctness", message, data)
-    message = f"None of the {metrics.inspected_runs} oldest open runs needs a contract backfilled."
+    message = "None of the oldest open runs needs a contract backfilled."
     return Check(name, "ok", "correctness", message, data)
 
 
