@@ -46,7 +46,7 @@ async def test_page_done_twice_signals_once_even_after_continue_as_new(open_wire
 
 
 async def pause_after_one(wire, query, operation):
-    """Begin a batch that rests for an hour after each run."""
+    """Begin a batch that rests for an hour after each run. It has then read the next one."""
     slow = {"job_id": "j", "reason": "test", "max_operations_per_second": 1 / 3600}
     await wire.call("StartBatchOperation", visibility_query=query, **slow, **operation)
 
@@ -80,14 +80,28 @@ async def count(wire, query):
 )
 async def test_run_that_hands_over_before_its_page_is_reached(wire, query, operation, ending):
     await wire.start(retry_policy={"maximum_attempts": 2})
-    await wire.start(task_queue={"name": "idle"})
+    for _ in range(2):
+        await wire.start(task_queue={"name": "idle"})
     await pause_after_one(wire, query, {operation: {}})
 
     await wire.step(ending)
     newcomer = await wire.start()
 
-    assert await finish(wire) == (2, 2)
+    assert await finish(wire) == (3, 3)
     assert (await count(wire, "CloseTime IS NULL"), await newcomer.status()) == (1, "RUNNING")
+
+
+async def test_reset_reaches_a_run_that_has_left_its_filter_by_continuing(wire):
+    run, *_ = [await wire.begin() for _ in range(3)]
+    await run.signal()
+    task = await wire.poll()
+    first_task = {"reset_operation": {"options": {"first_workflow_task": {}}}}
+    await pause_after_one(wire, "CloseTime IS NULL", first_task)
+
+    await wire.respond(task, continue_as_new())
+
+    assert await finish(wire) == (3, 3)
+    assert (await run.current.wait("WorkflowTaskFailed")).base_run_id == run.run_id
 
 
 async def test_run_that_hands_over_after_its_turn_has_no_second(wire):
