@@ -11,6 +11,7 @@ from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.core.records import Update
 from perdure.core.workflow import REMEMBERED_RECEIPTS
 from perdure.engine import plans
+from perdure.engine.backlog import Backlog
 from perdure.engine.gathering import Gathering
 from perdure.engine.matching import Matching
 from perdure.engine.roster import Roster
@@ -159,3 +160,23 @@ async def test_a_shared_write_that_fails_or_is_cancelled_is_left_to_the_next_cal
     ends = await asyncio.gather(*(gathering.add([n]) for n in range(5)), return_exceptions=True)
     assert [end is None for end in ends] == [True, False, False, True, True]
     assert written == [[0], [3, 4]]
+
+
+async def test_work_from_another_process_is_found_without_asking_of_every_queue(
+    wire, open_wire, monkeypatch
+):
+    names = ["q", "q\x01", "q ", *(f"q{number}" for number in range(200))]
+    polls = [asyncio.create_task(wire.poll(task_queue={"name": name})) for name in names]
+    roster, asked, begin = wire.node.roster, [], Backlog.begin_refill
+    await eventually(lambda: sum(each.open_polls for each in roster.sightings.values()) == 203)
+    await eventually(lambda: not any(line.refilling for line in wire.node.matching._lines.values()))
+    monkeypatch.setattr(Backlog, "begin_refill", lambda self: asked.append(self) or begin(self))
+    monkeypatch.setattr(wire.node.matching, "hear_of", lambda news: None)
+    other = await open_wire()
+    runs = [await other.start(task_queue={"name": name}) for name in names[:4]]
+    wire.node.lost_track()
+    tasks = await asyncio.gather(*polls[:4])
+    assert [task.workflow_execution.workflow_id for task in tasks] == [run.id for run in runs]
+    assert 0 < len(set(asked)) < 10
+    for each in polls:
+        each.cancel()

@@ -10,6 +10,7 @@ that are meant for that version.
 import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -37,7 +38,7 @@ from perdure.engine.writer import Writer
 from perdure.store import catalog as catalog_store
 from perdure.store.budgets import Account
 from perdure.store.database import Database, Plan
-from perdure.store.queues import Ask, Found, Ready, Share, read_heads
+from perdure.store.queues import Ask, Found, Ready, Share, read_heads, stocked_queues
 
 # A worker that has not polled its sticky queue here for this long may be gone, or may be polling
 # another process. Its tasks wait only `STICKY_GRACE` more.
@@ -49,6 +50,8 @@ FORGET_AFTER_S = 120.0
 LOOK_AGAIN_S, LOOK_FIRST_S = 0.25, 1.0
 # A line counts as contested for this long after another process has taken one of its tasks.
 CONTESTED_S = 1.0
+# With more lines than this, asking which queues have tasks costs less than asking of each.
+FEW_LINES = 32
 
 
 @dataclass(slots=True, eq=False)
@@ -238,6 +241,18 @@ class Matching:
         self.permits.doubt()
         for line in self._lines.values():
             self._doubt(line)
+
+    async def doubt_stocked(self) -> None:
+        """Like `doubt_all`, but empty queues cost nothing however many are polled."""
+        if (limit := len(self._lines)) > FEW_LINES:
+            with suppress(Unavailable):  # The refills will tell the pollers.
+                stocked = await self._database.read(stocked_queues(limit))
+                if len(stocked) < limit:
+                    self.permits.doubt()
+                    for line in [line for line in self._lines.values() if line.queue in stocked]:
+                        self._doubt(line)
+                    return
+        self.doubt_all()
 
     def forget_idle(self) -> None:
         since = self._loop.time() - FORGET_AFTER_S

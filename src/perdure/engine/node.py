@@ -285,10 +285,10 @@ class Node:
     async def _catch_up_once(self) -> None:
         await self._astray.wait()
         self._astray.clear()
-        self.matching.doubt_all()
         self.deadlines.alarm.expect()
         self.scheduler.doubt()
         self.writer.recheck_watched()
+        await self.matching.doubt_stocked()
         await asyncio.sleep(CATCH_UP_S)
 
     async def _sweep_once(self) -> None:

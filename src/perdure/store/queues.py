@@ -75,6 +75,26 @@ def read_heads(asks: list[tuple[Share, Ask]]) -> Plan[list[Found]]:
     return found
 
 
+def stocked_queues(limit: int) -> Plan[set[tuple[int, int, str]]]:
+    """The queues in which any task waits, at the price of one hop through the index for each."""
+    columns = "namespace_id, queue_kind, queue"
+
+    def lowest(wanted: str, bound: str = "") -> str:
+        tasks = f"FROM pending WHERE queue IS NOT NULL{bound}"
+        return f"(SELECT {wanted} {tasks} ORDER BY {columns} LIMIT 1)"
+
+    # With a plain `>`, SQLite would walk through all the tasks of the last queue.
+    after = f" AND ({columns}) >= (hops.space, hops.kind, hops.name || $1)"
+    following = ", ".join(lowest(column, after) for column in columns.split(", "))
+    rows = yield from fetch(
+        f"WITH RECURSIVE hops(space, kind, name) AS (SELECT * FROM {lowest(columns)} earliest"
+        f" UNION ALL SELECT {following} FROM hops WHERE name IS NOT NULL)"
+        " SELECT * FROM hops WHERE name IS NOT NULL LIMIT $2",
+        *("\x01", limit),
+    )
+    return {(namespace_id, kind, name) for namespace_id, kind, name in rows}
+
+
 def count_waiting(share: Share, since: Instant) -> Plan[dict[int, Waiting]]:
     """A queue's backlog, by priority."""
     counts: dict[int, Waiting] = {}
