@@ -7,13 +7,15 @@ import asyncio
 import json
 import sys
 from collections.abc import Sequence
+from http.client import HTTPConnection
 from typing import Any
+from urllib.parse import urlencode
 
-import httpx
+import msgspec
 
 from bench.drivers.temporal_sdk import QUEUE
 from bench.systems import program
-from bench.workloads import expect
+from bench.workloads import WrongResult, expect
 
 KEEPER = "keeper"
 LISTED = "WorkflowType = 'chain'"
@@ -22,21 +24,30 @@ PAGE_EVENTS = 1000
 
 
 class Http:
-    def __init__(self, client: httpx.AsyncClient, root: str) -> None:
-        self._client, self._root = client, root
+    """On the standard library's client, as a richer one would take longer than either server."""
+
+    def __init__(self, connection: HTTPConnection, root: str) -> None:
+        self._connection, self._root = connection, root
 
     async def get(self, path: str, **query: str | int) -> Any:
-        reply = await self._client.get(self._root + path, params=query)
-        return reply.raise_for_status().json()
+        return await asyncio.to_thread(self._ask, "GET", f"{path}?{urlencode(query)}", None)
 
     async def post(self, path: str, **body: object) -> Any:
-        reply = await self._client.post(self._root + path, json=body)
-        return reply.raise_for_status().json()
+        return await asyncio.to_thread(self._ask, "POST", path, msgspec.json.encode(body))
+
+    def _ask(self, method: str, path: str, body: bytes | None) -> Any:
+        headers = {"Content-Type": "application/json"}
+        self._connection.request(method, self._root + path, body, headers)
+        reply = self._connection.getresponse()
+        data = reply.read()
+        if reply.status >= 300:
+            raise WrongResult(f"{method} {path} returned {reply.status}: {data.decode()}")
+        return msgspec.json.decode(data)
 
 
 class PerdureHttp:
-    def __init__(self, client: httpx.AsyncClient, address: str) -> None:
-        self._http = Http(client, f"http://{address}/api/workflows")
+    def __init__(self, connection: HTTPConnection) -> None:
+        self._http = Http(connection, "/api/workflows")
 
     async def start(self, id: str, text: str) -> str:
         body = {"workflow_type": KEEPER, "task_queue": QUEUE, "workflow_id": id, "input": [text]}
@@ -75,8 +86,8 @@ class PerdureHttp:
 
 
 class TemporalHttp:
-    def __init__(self, client: httpx.AsyncClient, address: str) -> None:
-        self._http = Http(client, f"http://{address}/api/v1/namespaces/default/workflows")
+    def __init__(self, connection: HTTPConnection) -> None:
+        self._http = Http(connection, "/api/v1/namespaces/default/workflows")
 
     async def start(self, id: str, text: str) -> str:
         body = {"workflowType": {"name": KEEPER}, "taskQueue": {"name": QUEUE}, "input": [text]}

@@ -3,10 +3,12 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
+from contextlib import AsyncExitStack
+from http.client import HTTPConnection
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
-import httpx
 from temporalio import workflow
 from temporalio.client import Client, WorkflowExecutionDescription
 
@@ -30,8 +32,9 @@ class Size(NamedTuple):
 
 
 SIZES = {"small": Size(1000, 20, 50), "large": Size(10_000, 200, 500)}
+ON_DATABASE = "CLI with `--db`"
 # For each round. A command costs as much as a hundred requests.
-TURNS = {"HTTP": 3, "CLI": 1, "CLI, `--db`": 1}
+TURNS = {"HTTP": 5, "CLI": 1, ON_DATABASE: 1}
 
 
 @workflow.defn(name=fronts.KEEPER)
@@ -58,30 +61,42 @@ class Keeper:
         return kept
 
 
-async def measure(server: Target, database: Target | None, kinds: list[str], rounds: int) -> Times:
-    """`database` is that of a Perdure server, and None for Temporal."""
-    times: Times = defaultdict(list)
-    async with (
-        working(server, [Keeper, Chain, Fan]) as client,
-        httpx.AsyncClient(trust_env=False, timeout=60) as http,
-    ):
-        chosen: dict[str, Any] = {}
-        if "http" in kinds:
-            make = fronts.PerdureHttp if database else fronts.TemporalHttp
-            chosen["HTTP"] = make(http, server.http_address or server.address)
-        if "cli" in kinds and database:
-            chosen["CLI"] = fronts.PerdureCommand("--address", server.address)
-            chosen["CLI, `--db`"] = fronts.PerdureCommand("--db", database.address)
-        elif "cli" in kinds:
-            chosen["CLI"] = fronts.TemporalCommand(server.address)
-        long_runs = await _prepare(client)
-        for name, front in chosen.items():
-            for size in list(SIZES) * TURNS[name] * rounds:
+class Server(NamedTuple):
+    target: Target
+    # Perdure's database. None for Temporal.
+    database: Target | None = None
+
+
+async def measure(servers: dict[str, Server], kinds: list[str], rounds: int) -> dict[str, Times]:
+    times: dict[str, Times] = {name: defaultdict(list) for name in servers}
+    async with AsyncExitStack() as stack:
+        takers = defaultdict(list)
+        for name, server in servers.items():
+            client = await stack.enter_async_context(working(server.target, [Keeper, Chain, Fan]))
+            long_runs = await _prepare(client)
+            for title, front in _fronts(server, kinds, stack):
+                takers[title].append((name, front, client, long_runs))
+        for title, each_server in takers.items():
+            sizes = list(SIZES) * TURNS[title] * rounds
+            for size, (name, front, client, long_runs) in product(sizes, each_server):
                 turn = Turn(front, client, SIZES[size], long_runs[size])
-                await (turn.describe() if "--db" in name else turn.everything())
+                await (turn.describe() if title == ON_DATABASE else turn.everything())
                 for feature, ms in turn.times_ms.items():
-                    times[name, feature, size].append(ms)
-    return dict(times)
+                    times[name][title, feature, size].append(ms)
+    return times
+
+
+def _fronts(server: Server, kinds: list[str], stack: AsyncExitStack) -> Iterator[tuple[str, Any]]:
+    target, database = server
+    if "http" in kinds:
+        connection = HTTPConnection(target.http_address or target.address, timeout=60)
+        stack.callback(connection.close)
+        yield "HTTP", (fronts.PerdureHttp if database else fronts.TemporalHttp)(connection)
+    if "cli" in kinds and database:
+        yield "CLI", fronts.PerdureCommand("--address", target.address)
+        yield ON_DATABASE, fronts.PerdureCommand("--db", database.address)
+    elif "cli" in kinds:
+        yield "CLI", fronts.TemporalCommand(target.address)
 
 
 async def _prepare(client: Client) -> dict[str, WorkflowExecutionDescription]:

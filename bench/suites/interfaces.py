@@ -2,10 +2,11 @@
 
 import statistics
 from collections.abc import Iterator
+from contextlib import ExitStack
 
 from bench import report, systems
 from bench.drivers import interfaces, upkeep
-from bench.drivers.interfaces import SIZES, Times
+from bench.drivers.interfaces import SIZES, Server, Times
 from bench.plan import Plan, progress
 from bench.processes import in_fresh_process
 from bench.suites import server, shapes
@@ -21,7 +22,7 @@ UPKEEP_SHARE = 1 / 20
 def run(plan: Plan) -> str:
     blocks = []
     if {"http", "cli"} & {*plan.workloads}:
-        times = {name: _measure(name, plan) for name in plan.systems}
+        times = _measure(plan)
         header = ["median ms", *(f"{SYSTEMS[n].title}, {size}" for n in times for size in SIZES)]
         blocks += report.table(header, _rows(times)), report.targets(_against_temporal(times))
     if "upkeep" in plan.workloads and "perdure" in plan.systems:
@@ -29,13 +30,18 @@ def run(plan: Plan) -> str:
     return report.section("HTTP and the command line", *blocks)
 
 
-def _measure(name: str, plan: Plan) -> Times:
-    progress(f"interfaces on {name}")
-    if name != "perdure":
-        with SYSTEMS[name].start() as peer:
-            return in_fresh_process(interfaces.measure, peer, None, plan.workloads, plan.rounds)
-    with systems.sqlite() as database, systems.perdure_on(database) as target:
-        return in_fresh_process(interfaces.measure, target, database, plan.workloads, plan.rounds)
+def _measure(plan: Plan) -> dict[str, Times]:
+    """Both servers run at once and take turns, as the machine drifts by more than they differ."""
+    progress(f"interfaces on {' and '.join(plan.systems)}")
+    with ExitStack() as stack:
+        servers = {}
+        for name in plan.systems:
+            if name == "perdure":
+                database = stack.enter_context(systems.sqlite())
+                servers[name] = Server(stack.enter_context(systems.perdure_on(database)), database)
+            else:
+                servers[name] = Server(stack.enter_context(SYSTEMS[name].start()))
+        return in_fresh_process(interfaces.measure, servers, plan.workloads, plan.rounds)
 
 
 def _rows(times: dict[str, Times]) -> Iterator[report.Row]:
