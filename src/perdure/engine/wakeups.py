@@ -1,7 +1,8 @@
 """Telling other processes what this one has committed, so that they need not look for it.
 
-A commit's news, of however many workflows, is one message. It goes out on the first channel on
-which each peer is heard, so nodes with Redis and embedded processes without it wake each other.
+A commit's news, of however many workflows, is one message, which under load several commits share.
+It goes out on the first channel on which each peer is heard, so nodes with Redis and embedded
+processes without it wake each other.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ OFFERS_PER_QUEUE = 32
 MOST_CLAIMS = 1024
 FAREWELL_S = 0.25
 # While commits may wait, their news waits this many times as long, and so covers several.
-NEWS_SLACK = 1.5
+NEWS_SLACK = 2.5
 
 
 class Status(NamedTuple):
