@@ -2,11 +2,12 @@
 
 import asyncio
 import json
-import sqlite3
 import subprocess
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+
+import apsw
 
 from bench import report
 from drills.soak import readings, upkeep
@@ -61,7 +62,7 @@ async def _sample(site: Site, record: Record, began_s: float) -> None:
 
 
 async def _shape(site: Site, program: Sequence[str]) -> dict[str, str]:
-    database = f"SQLite {sqlite3.sqlite_version}"
+    database = f"SQLite {apsw.sqlite_lib_version()}"
     if site.postgres:
         [[version]] = await site.database.read(fetch("SELECT current_setting('server_version')"))
         database = f"PostgreSQL {version}, with its default settings"

@@ -5,6 +5,7 @@ A new kind of call is a method here that builds one request and passes it to
 is a module of its own whose class takes the `Connection`, as `handle` does.
 """
 
+import itertools
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 from typing import Any, Self, TypeVarTuple, Unpack, cast
@@ -68,6 +69,7 @@ class Client:
         self.batches = Batches(connection)
         self.namespaces = Namespaces(connection)
         self.deployments = Deployments(connection)
+        self._id, self._starts = uuid4().hex, itertools.count()
 
     async def __aenter__(self) -> Self:
         return self
@@ -188,7 +190,7 @@ class Client:
         refuse_unknown(options, StartOptions.__annotations__)
         request.workflow_type.name, signature = name_and_signature(workflow)
         request.namespace, request.identity = self.connection.namespace, self.connection.identity
-        request.request_id = os.urandom(16).hex()  # A fifth of the cost of `uuid4`.
+        request.request_id = f"{self._id}-{next(self._starts)}"
         request.workflow_id = text("id", options["id"]) if "id" in options else str(uuid4())
         request.task_queue.name = text("queue", queue)
         signature.write_arguments(args, None, request.input)

@@ -15,11 +15,9 @@ from perdure.sdk.errors import ConversionError, DefinitionError
 MAX_PAYLOAD_BYTES = 2 * 1024 * 1024
 
 _JSON, _BYTES, _NULL = b"json/plain", b"binary/plain", b"binary/null"
-# Parsing a prepared header is several times faster than filling a protobuf map.
-_JSON_HEADER, _BYTES_HEADER, _NULL_HEADER = (
-    Payload(metadata={"encoding": encoding}).SerializeToString()
-    for encoding in (_JSON, _BYTES, _NULL)
-)
+_NOTHING = Payload(metadata={"encoding": _NULL})
+_HEADER_BYTES = {e: Payload(metadata={"encoding": e}).ByteSize() for e in (_JSON, _BYTES, _NULL)}
+_BINARY = (bytes, bytearray)
 
 
 def _is_model(annotation: object) -> bool:
@@ -98,30 +96,30 @@ class Converter:
         """Append `value`, after checking that whoever reads it will be able to."""
         try:
             if value is None:
-                header, data = _NULL_HEADER, b""
+                encoding, data = _NULL, b""
                 self._decode(b"null")
-            elif isinstance(value, bytes | bytearray):
-                header, data = _BYTES_HEADER, bytes(value)
+            elif isinstance(value, _BINARY):
+                encoding, data = _BYTES, bytes(value)
                 self._decode_bytes(data)
             else:
-                header, data = _JSON_HEADER, self._encode(value)
-                if isinstance(self._decode(data), bytes | bytearray):  # It was read as base64.
+                encoding, data = _JSON, self._encode(value)
+                if isinstance(self._decode(data), _BINARY):  # It was read as base64.
                     raise TypeError(f"expected bytes, not {type(value).__name__}")
                 if b"null" in data:
                     _refuse_nan(value)
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
             raise ConversionError(f"{what} cannot be stored: {error}") from None
-        if len(data) + len(header) > MAX_PAYLOAD_BYTES:
+        if len(data) + _HEADER_BYTES[encoding] > MAX_PAYLOAD_BYTES:
             raise ConversionError(
                 f"{what} takes {len(data):,} bytes, and the limit is {MAX_PAYLOAD_BYTES:,}: "
                 "store it elsewhere and pass a reference"
             )
-        into.payloads.add(data=data).MergeFromString(header)
+        into.payloads.add(data=data).metadata["encoding"] = encoding
 
     def read(self, payloads: Payloads, what: str) -> Any:
         """The first value. Other SDKs send no payload at all for "nothing"."""
         items = payloads.payloads
-        return self.decode(items[0] if items else Payload.FromString(_NULL_HEADER), what)
+        return self.decode(items[0] if items else _NOTHING, what)
 
     def decode(self, payload: Payload, what: str) -> Any:
         encoding = payload.metadata.get("encoding", b"")
@@ -137,7 +135,7 @@ class Converter:
         raise ConversionError(f"{what} has the unknown encoding {encoding!r}")
 
     def _decode_bytes(self, data: bytes) -> Any:
-        return msgspec.convert(data, self.annotation, builtin_types=(bytes, bytearray))
+        return msgspec.convert(data, self.annotation, builtin_types=_BINARY)
 
 
 converter_for: Callable[[Any], Converter] = functools.lru_cache(maxsize=4096)(Converter)
@@ -213,7 +211,8 @@ class Signature:
                 raise DefinitionError(f"{self._owner}: {error}") from None
             bound.apply_defaults()
             args = list(bound.arguments.values())
-        for value, (converter, what) in zip(args, self._arguments, strict=False):
+        for place, value in enumerate(args):
+            converter, what = self._arguments[place]
             converter.write(value, into, what)
 
     def read_arguments(self, payloads: Payloads) -> tuple[list[Any], dict[str, Any]]:
@@ -223,10 +222,10 @@ class Signature:
                 f"{self._owner} takes ({', '.join(self._signature.parameters)}), "
                 f"but was given {len(items)} argument(s)"
             )
-        values = [
-            converter.decode(payload, what)
-            for payload, (converter, what) in zip(items, self._arguments, strict=False)
-        ]
+        values = []
+        for place, payload in enumerate(items):
+            converter, what = self._arguments[place]
+            values.append(converter.decode(payload, what))
         if not self._keywords:
             return values, {}
         split = len(self._arguments) - len(self._keywords)

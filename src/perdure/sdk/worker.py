@@ -14,11 +14,11 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.worker.v1 import WorkerHeartbeat
 from temporalio.api.workflowservice import v1 as rpc
 
+from perdure.api.collector import collect_less_often
 from perdure.api.errors import ServiceError
 from perdure.sdk import meters, presence
 from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
-from perdure.sdk.collector import collect_less_often
 from perdure.sdk.definitions import Activity, Workflow
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.loop import never_collected

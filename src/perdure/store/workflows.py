@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import msgspec
@@ -75,7 +76,7 @@ class Loaded:
     tail: list[Chunk] = field(default_factory=list)
 
 
-class Write(NamedTuple):
+class Write(msgspec.Struct, frozen=True, gc=False):
     """One workflow's changes as rows, frozen so that rules can go on while they commit."""
 
     key: Key
@@ -83,11 +84,11 @@ class Write(NamedTuple):
     # Empty once the current run has been deleted.
     run_id: str
     runs: list[Row]
-    details: list[Row]
+    details: Sequence[Row]
     events: list[Row]
     items: list[Row]
     removed: list[Row]
-    receipts: list[Row]
+    receipts: Sequence[Row]
     earliest_due: Instant
     deleted_runs: list[Run]
     projected: list[summaries.Projected]
@@ -119,11 +120,11 @@ def prepare(workflow: Workflow, changes: Changes, version: int, sizes: Sizes) ->
         version,
         workflow.current.run_id if workflow.current else "",
         [(run.run_id, *key, _encode_run(run)) for run in changes.runs.values()],
-        [(run_id, _encode(workflow.find_run(run_id).details)) for run_id in changes.details],
+        _detail_rows(workflow, changes.details) if changes.details else (),
         _event_rows(changes.chunks),
         items,
         removed,
-        [(*key, name, given.run_id, _encode(given)) for name, given in changes.receipts.items()],
+        _receipt_rows(key, changes.receipts) if changes.receipts else (),
         earliest_due,
         list(changes.deleted.values()),
         summaries.prepare(workflow, changes),
@@ -153,7 +154,7 @@ def save(
     if not writes:
         confirmed = {(row[0], row[1]) for row in (yield _still_at(read))} if read else set()
         return Saved(confirmed, (yield rider) if wanted else [])
-    writes = sorted(writes, key=lambda write: write.key)  # Lock in one order, against deadlocks.
+    writes = sorted(writes, key=attrgetter("key"))  # Lock in one order, against deadlocks.
     keys = [write.key for write in writes]
     has_terms = any(run.terms or run.replaces for write in writes for run in write.projected)
     shrinking = [write for write in writes if write.deleted_runs or not write.run_id]
@@ -386,6 +387,14 @@ def _encode_run(run: Run) -> bytes:
     if run.details is not NO_DETAILS:
         run = msgspec.structs.replace(run, details=NO_DETAILS)
     return _encode(run)
+
+
+def _detail_rows(workflow: Workflow, run_ids: Iterable[str]) -> list[Row]:
+    return [(run_id, _encode(workflow.find_run(run_id).details)) for run_id in run_ids]
+
+
+def _receipt_rows(key: Key, receipts: Mapping[str, Receipt]) -> list[Row]:
+    return [(*key, name, receipt.run_id, _encode(receipt)) for name, receipt in receipts.items()]
 
 
 def _event_rows(chunks: list[Chunk]) -> list[Row]:

@@ -2,7 +2,7 @@
 
 A batch holds thousands of objects while it commits. By default Python collects several times in
 each, takes what survives for long-lived, and so keeps walking the whole heap. That is a fifth of a
-busy worker's time, and frees nothing: a step leaves no cycles behind.
+busy process's time, and frees nothing: a step leaves no cycles behind.
 """
 
 import gc
