@@ -121,6 +121,27 @@ async def test_readers_see_the_old_projection_whole_until_the_new_one_is(site, m
         await early.get(ACCOUNTS, "n1")
 
 
+async def test_a_stretch_that_is_begun_early_sees_the_one_before_and_is_parsed_once(
+    site, monkeypatch
+):
+    monkeypatch.setattr(tenure, "STRETCH_EVENTS", 1)
+    bank = Bank([*(payment(id) for id in range(1, 11)), payment(11, "bob"), payment(12)])
+    feed, parsed = bank.feed(), []
+    feed.parse = lambda event: parsed.append(event.id) or json.loads(event.data)
+    feed.projector(ACCOUNTS, name="faulty")(failing_at_bob)
+    feed.reaction(name="idle")(lambda _: None)
+    async with feed.poller(site.client) as poller:
+        while not await poller.poll():
+            pass
+        with pytest.raises(feeds.Stopped, match="at event 11"):
+            await poller.derive()
+
+    faulty = await feed.projectors["faulty"].view(site.client, despite_doubts=True)
+    assert await faulty.get_many(ACCOUNTS, ["ann", "bob"]) == {"ann": Account(10)}
+    assert await balances(feed, site.client) == {"ann": 11, "bob": 1}
+    assert parsed == list(range(1, 13))
+
+
 async def test_a_faulty_new_version_does_not_replace_the_old(memory_site, bank):
     bank.events[4] = payment(7, "bob")
     await bank.feed().once(memory_site.client)
@@ -207,9 +228,9 @@ async def test_a_replay_ends_though_the_source_is_never_quiet(memory_site, monke
     async with new.poller(memory_site.client) as poller:
         for _ in range(5):
             await poller.poll()
-            await projectors.project_once(poller._tenure, list(new.projectors.values()))
+            await poller.derive_once()
     view = await new.projectors["balances"].view(memory_site.client)
-    assert (view.freshness.version, view.freshness.event_id) == (2, 4)
+    assert (view.freshness.version, view.freshness.event_id) == (2, 5)
 
 
 @pytest.mark.parametrize("length", [50, 200])

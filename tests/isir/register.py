@@ -30,6 +30,7 @@ def _error(code):
 _GOOD = reply([(900, entry())])
 _ENTITY = b'?><!DOCTYPE x [<!ENTITY ok "OK">]>'
 _FILE = b'?><!DOCTYPE x [<!ENTITY ok SYSTEM "missing.txt">]>'
+_HEADER = f'<S:Header><getIsirWsPublicDataResponse xmlns="{TYPES}"/></S:Header><S:Body>'.encode()
 
 # Each way to fail, and what the error should say.
 MISBEHAVIOURS = {
@@ -64,6 +65,12 @@ MISBEHAVIOURS = {
     "no case": (Answer(reply([(900, entry(case=None))])), "spisovaZnacka"),
     "field twice": (Answer(reply([(900, entry() + tags(oddil="B"))])), "not one event"),
     "nested": (Answer(reply([(900, entry(about="<b>x</b>"))])), "markup"),
+    "nested twin": (Answer(reply([(900, entry(about="<oddil>B</oddil>"))])), "markup"),
+    "entity in an event": (
+        Answer(reply([(900, entry() + "&ok;")]).replace(b"?>", _ENTITY, 1)),
+        "event 1 of the reply",
+    ),
+    "answer in the header": (Answer(_GOOD.replace(b"<S:Body>", _HEADER)), "more than one"),
     "nil": (Answer(reply().replace(b"<status>", b"<data/><status>")), "`id`"),
     "huge": (Answer(headers=(("content-length", str(1 << 40)),), manner="unsized"), "limit"),
     "cut": (Answer(_GOOD, manner="cut"), "no whole answer"),

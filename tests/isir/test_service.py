@@ -7,7 +7,7 @@ import pytest
 from lxml import etree
 
 from perdure.api.errors import InvalidArgument, PerdureError
-from perdure.isir import service, soap
+from perdure.isir import markup, service, soap
 from perdure.isir.service import Gone, NoAnswer, Service, TooLarge
 from tests.isir.messages import entry, person, reply, strike_off, tags
 from tests.isir.register import MISBEHAVIOURS, Answer, Register
@@ -51,6 +51,17 @@ def test_prefixes_and_layout_do_not_change_an_event():
     other = reply([(1, entry(about="Usnesení&#160;o <!-- -->úpadku"))], prefix="typ")
     other = other.replace(b"S:", b"soap:").replace(b":S=", b":soap=").replace(b"><", b">\n <")
     assert soap.read_events(plain) == soap.read_events(other)
+
+
+def test_it_does_not_matter_where_a_reply_is_cut_into_pieces(monkeypatch):
+    events = [entry(about="Usnesení &amp; <![CDATA[<vyhláška>]]>", document=1), person()] * 3
+    plain = reply(enumerate(events))
+    whole = soap.read_events(plain)
+    assert [each.event.description for each in whole[::2]] == ["Usnesení & <vyhláška>"] * 3
+    for size in (1, 7, 500, 2000):
+        monkeypatch.setattr(markup, "PIECE_BYTES", size)
+        for spelling in (plain, plain.replace(b"</data>", b"</data>\r\n  <!-- -->")):
+            assert soap.read_events(spelling) == whole
 
 
 def test_a_field_that_the_schema_lacks_reaches_the_replica():

@@ -16,19 +16,11 @@ from msgspec.structs import replace
 
 from perdure.api.errors import FailedPrecondition
 from perdure.core.time import SECOND, Instant
-from perdure.feeds import (
-    budgets,
-    generations,
-    leases,
-    projectors,
-    reactions,
-    replica,
-    review,
-    topics,
-)
+from perdure.feeds import budgets, generations, leases, reactions, replica, review, topics
 from perdure.feeds.events import Batch, Corrupt, Cursor, Source, SourceError, Stopped
 from perdure.feeds.generations import Stage
 from perdure.feeds.home import Fault, FeedState, Home, nanos
+from perdure.feeds.projectors import Projections
 from perdure.feeds.tenure import Tenure, holding
 from perdure.store.database import Plan
 
@@ -56,6 +48,7 @@ class Poller:
         self._tenure = tenure
         self._home = tenure.home
         self._source = source
+        self._projections = Projections(tenure, feed.projectors.values())
         self._repeats = 0
 
     async def poll(self) -> bool:
@@ -84,12 +77,20 @@ class Poller:
 
     async def derive(self) -> None:
         """Bring projections and reactions level with the replica, or raise `Stopped`."""
-        while await self._derive_once():
+        while await self.derive_once():
             pass
         await _check_projectors(self._home, self._feed)
         stored = await self._home.node.database.read(reactions.load(self._home))
         for name in self._feed.reactions:
             _check_going(f"the reaction {name!r}", stored[name].fault)
+
+    async def derive_once(self) -> bool:
+        """One bounded step of `derive`. Return whether there was any to do."""
+        feed, tenure = self._feed, self._tenure
+        projected = await self._projections.project_once()
+        # Afterwards, so that a workflow usually finds its event in the projections.
+        reacted = await reactions.react_once(tenure, self._client, list(feed.reactions.values()))
+        return projected or reacted
 
     async def follow(self) -> NoReturn:
         """Polling and deriving go side by side, so that a long replay causes no lag."""
@@ -113,17 +114,10 @@ class Poller:
     async def _derive_forever(self, stored: asyncio.Event) -> NoReturn:
         while True:
             stored.clear()
-            if not await self._derive_once():
+            if not await self.derive_once():
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LOOK_S):
                         await stored.wait()
-
-    async def _derive_once(self) -> bool:
-        feed, tenure = self._feed, self._tenure
-        projected = await projectors.project_once(tenure, list(feed.projectors.values()))
-        # Afterwards, so that a workflow usually finds its event in the projections.
-        reacted = await reactions.react_once(tenure, self._client, list(feed.reactions.values()))
-        return projected or reacted
 
     async def _ask(self, source: Source) -> object:
         cursor, timeout_s = self._tenure.state.checkpoint, self._feed.timeout.total_seconds()
@@ -203,7 +197,8 @@ async def replay(feed: "Feed[Any]", home: Home, names: Iterable[str]) -> None:
     async with holding(home, state, feed.parse, patient=False) as tenure:
         for name in names:
             await tenure.write(generations.ask_for_replay(home, name))
-        while await projectors.project_once(tenure, list(feed.projectors.values())):
+        projections = Projections(tenure, feed.projectors.values())
+        while await projections.project_once():
             pass
         await _check_projectors(home, feed)
 

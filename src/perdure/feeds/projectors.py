@@ -1,9 +1,9 @@
 """Projectors: keeping the live generation current, and building a shadow to replace it."""
 
-import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,9 +12,10 @@ from perdure.core.time import SECOND
 from perdure.feeds import generations
 from perdure.feeds.events import Unknown
 from perdure.feeds.generations import Generation, Shape, Stage
-from perdure.feeds.home import Fault, Home, Place
-from perdure.feeds.tables import Draft, Rows, Table
-from perdure.feeds.tenure import Stretch, Tenure, moved
+from perdure.feeds.home import Fault, FeedState, Home, Place
+from perdure.feeds.settling import Attempt
+from perdure.feeds.tables import Table
+from perdure.feeds.tenure import Tenure, moved
 from perdure.feeds.views import View
 from perdure.store.database import Plan
 
@@ -22,8 +23,6 @@ log = logging.getLogger("perdure.feeds")
 
 # How long a replaced generation stays, for the readers who have it open.
 GRACE = 60 * SECOND
-# Each run of a batch can follow one more reference from record to record.
-MOST_RUNS = 100
 MISFIT = "the code does not fit the projection"
 
 
@@ -54,30 +53,76 @@ class Projector:
         return generation.version == self.version and same_shape
 
 
-async def project_once(tenure: Tenure, projectors: Sequence[Projector]) -> bool:
-    """Do one bounded step for each projector, and return whether there was any to do."""
-    home = tenure.home
-    stored = await home.node.database.read(generations.load(home))
-    asked = await home.node.database.read(generations.replays_asked(home))
-    worked = False
-    for projector in projectors:
-        live = generations.pick(stored, projector.name, Stage.LIVE)
-        shadow = generations.pick(stored, projector.name, Stage.SHADOW)
-        if changes := _arrange(home, projector, live, shadow, projector.name in asked):
-            await tenure.write(_rearrange(home, projector, changes, projector.name in asked))
-            return True
-        if live and projector.made(live) and tenure.has_work(live.progress):
-            live = await _advance(tenure, projector, live)
-            worked = True
-        if live and shadow and projector.made(shadow):
-            if tenure.has_work(shadow.progress):
-                shadow = await _advance(tenure, projector, shadow)
+class Projections:
+    """The work on a feed's projections during one tenure."""
+
+    def __init__(self, tenure: Tenure, projectors: Collection[Projector]) -> None:
+        self._tenure = tenure
+        self._projectors = projectors
+        # By generation and position: begun while the stretch before was being committed.
+        self._begun: dict[tuple[int, int], Attempt] = {}
+
+    async def project_once(self) -> bool:
+        """Do one bounded step for each projector, and return whether there was any to do."""
+        tenure, stored = self._tenure, await self._arranged()
+        places = {(each.id, each.progress.position) for each in stored}
+        self._begun = {place: each for place, each in self._begun.items() if place in places}
+        worked = False
+        for projector in self._projectors:
+            live = generations.pick(stored, projector.name, Stage.LIVE)
+            shadow = generations.pick(stored, projector.name, Stage.SHADOW)
+            if live and projector.made(live) and tenure.has_work(live.progress):
+                live = await self._advance(projector, live)
                 worked = True
-            # Not when it is level with the replica, which a busy source might never let it be.
-            if shadow.progress.position >= live.progress.position:
-                await _swap(tenure, live, shadow)
-                worked = True
-    return await _purge_once(tenure, stored) or worked
+            if live and shadow and projector.made(shadow):
+                if tenure.has_work(shadow.progress):
+                    shadow = await self._advance(projector, shadow)
+                    worked = True
+                # Not when it is level with the replica, which a busy source might never let it be.
+                if shadow.progress.position >= live.progress.position:
+                    await _swap(tenure, live, shadow)
+                    worked = True
+        return await _purge_once(tenure, stored) or worked
+
+    async def _arranged(self) -> list[Generation]:
+        """The stored generations, once they suit the code and the replays asked for."""
+        home, read = self._tenure.home, self._tenure.home.node.database.read
+        stored = await read(generations.load(home))
+        asked = await read(generations.replays_asked(home))
+        for projector in self._projectors:
+            live = generations.pick(stored, projector.name, Stage.LIVE)
+            shadow = generations.pick(stored, projector.name, Stage.SHADOW)
+            is_asked = projector.name in asked
+            if changes := _arrange(home, projector, live, shadow, is_asked):
+                await self._tenure.write(_rearrange(home, projector, changes, is_asked))
+                stored = await read(generations.load(home))
+        return stored
+
+    async def _advance(self, projector: Projector, generation: Generation) -> Generation:
+        tenure, home, state = self._tenure, self._tenure.home, self._tenure.state
+        attempt = self._begun.pop((generation.id, generation.progress.position), None)
+        attempt = attempt or await self._begin(projector, generation.progress.position, state)
+        count, fault = await attempt.settle(home, generation.id)
+        progress = moved(generation.progress, attempt.stretch, count, fault, state)
+        generation = replace(generation, progress=progress)
+
+        def commit() -> Plan[None]:
+            yield from generations.write(home, generation.id, attempt.rows)
+            yield from generations.save(home, generation)
+
+        if progress.fault or progress.position == state.events:
+            await tenure.write(commit())
+        else:
+            begin = partial(self._begin, projector, progress.position, state)
+            self._begun[generation.id, progress.position] = await tenure.write_and(commit(), begin)
+        if fault := progress.fault:
+            facts = {"feed": home.feed, "projector": projector.name, "event_id": fault.event_id}
+            log.error("projector_stopped", extra=facts | {"reason": fault.summary})
+        return generation
+
+    async def _begin(self, projector: Projector, position: int, state: FeedState) -> Attempt:
+        stretch = await self._tenure.stretch_after(position, state)
+        return await Attempt(projector.function, projector.tables, stretch).begin()
 
 
 def _arrange(
@@ -130,73 +175,6 @@ async def _swap(tenure: Tenure, live: Generation, shadow: Generation) -> None:
     await tenure.write(generations.save(tenure.home, retired, promoted))
     facts = {"feed": tenure.home.feed, "projector": shadow.projector, "version": shadow.version}
     log.info("projection_swapped", extra=facts)
-
-
-async def _advance(tenure: Tenure, projector: Projector, generation: Generation) -> Generation:
-    home, state = tenure.home, tenure.state
-    stretch = await tenure.stretch_after(generation.progress.position, state)
-    rows, count, fault = await _settle(home, projector, generation, stretch)
-    generation = replace(
-        generation, progress=moved(generation.progress, stretch, count, fault, state)
-    )
-
-    def commit() -> Plan[None]:
-        yield from generations.write(home, generation.id, rows)
-        yield from generations.save(home, generation)
-
-    await tenure.write(commit())
-    if fault := generation.progress.fault:
-        facts = {"feed": home.feed, "projector": projector.name, "event_id": fault.event_id}
-        log.error("projector_stopped", extra=facts | {"reason": fault.summary})
-    return generation
-
-
-async def _settle(
-    home: Home, projector: Projector, generation: Generation, stretch: Stretch
-) -> tuple[Rows, int, Fault | None]:
-    """Run events until a run has guessed nothing wrong. Return how many its rows reflect."""
-    rows, count, fault = Rows(), len(stretch.values), None
-    runs = 0
-    while count:
-        failure = await asyncio.to_thread(_run, projector, stretch.values[:count], rows)
-        if await home.node.database.search(generations.learn(home, generation.id, rows)):
-            if failure is None and await asyncio.to_thread(_catch_up, rows):
-                return rows, count, fault
-            if failure is None or rows.defers:
-                rows.defers = False
-                continue
-            # It may have written before it raised, so the events before it are run once more.
-            count, error = failure
-            fault = Fault.of(error, home.now(), stretch.events[count].id)
-        elif (runs := runs + 1) >= MOST_RUNS:
-            why = f"it still asks for other records after {runs} runs, so it may not be pure"
-            fault = Fault(home.now(), "the projector does not settle", why, stretch.events[0].id)
-            count = 0
-        elif runs % 4 == 0 and count > 1:
-            count, fault = count // 2, None
-    rows.begin_run()
-    return rows, 0, fault
-
-
-def _run(projector: Projector, values: list[Any], rows: Rows) -> tuple[int, Exception] | None:
-    """Return the first failure. It may be due to a wrong guess, so later events run as well."""
-    rows.begin_run()
-    drafts = [Draft(table, number, rows) for number, table in enumerate(projector.tables)]
-    function, failure = projector.function, None
-    for index, value in enumerate(values):
-        try:
-            function(value, *drafts)
-        except Exception as error:
-            failure = failure or (index, error)
-    return failure
-
-
-def _catch_up(rows: Rows) -> bool:
-    try:
-        rows.catch_up()
-    except Exception:
-        return False  # It will be raised again, at its own event.
-    return True
 
 
 async def _purge_once(tenure: Tenure, stored: list[Generation]) -> bool:

@@ -148,9 +148,8 @@ def enrol(home: Home, reactions: Sequence[Reaction], events: int) -> Plan[None]:
     """A new reaction, or a renamed one, must not act on history unless it asks to."""
     for name, progress in (yield from load(home)).items():
         if progress.fault and name not in [each.name for each in reactions]:
-            yield from _save(
-                home, name, replace(progress, fault=None)
-            )  # Or it would alert for ever.
+            # The code no longer has it, so it would alert for ever.
+            yield from _save(home, name, replace(progress, fault=None))
     for each in reactions:
         yield from change(
             "INSERT INTO feed_reactions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",

@@ -4,13 +4,14 @@ Events are stored a thousand to the row, so storing or reading one costs no stat
 While IDs rise, telling new events from old costs no look-up either.
 """
 
-import zlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, cast
 
 import msgspec
+from isal import isal_zlib as zlib  # The standard library's format, written six times as fast.
+from isal.igzip_lib import IsalError
 from msgspec.structs import replace
 
 from perdure.api.errors import NotFound
@@ -36,7 +37,7 @@ class Chunk(NamedTuple):
     def unpack(self) -> list[Event]:
         try:
             return _decode(zlib.decompress(self.packed))
-        except (zlib.error, msgspec.DecodeError) as error:
+        except (IsalError, msgspec.DecodeError) as error:
             where = f"the replica is damaged at or before position {self.last_position}"
             raise Corrupt(f"{where} ({error}); restore a backup") from None
 

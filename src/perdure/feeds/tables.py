@@ -100,6 +100,7 @@ class Draft(Generic[R]):
     def __init__(self, table: Table[R], number: int, rows: Rows) -> None:
         self._table = table
         self._read = table.read
+        self._decode = table._decode
         self._rows = rows
         self._prefix = bytes([number])
         if table.lookups:
@@ -141,12 +142,14 @@ class Draft(Generic[R]):
             self._catch_up(full_key)
 
     def _catch_up(self, full_key: bytes) -> None:
-        stored = self._rows.get(full_key)
-        record: Any = None if stored is None else self._read(stored)
-        updates, places = self._rows.updates, [self._rows.deferred.pop(full_key)]
-        while (earlier := updates[places[-1] + 3]) is not None:
-            places.append(earlier)
-        for at in reversed(places):
+        rows = self._rows
+        stored, updates, at = rows.get(full_key), rows.updates, rows.deferred.pop(full_key)
+        record: Any = None if stored is None else self._decode(stored)[0]
+        places = [at]
+        while (at := updates[at + 3]) is not None:
+            places.append(at)
+        while places:
+            at = places.pop()
             record = updates[at + 1](record, *updates[at + 2])
         self._put(full_key, record, stored)
 
@@ -154,7 +157,7 @@ class Draft(Generic[R]):
         terms = self._terms(record) if self._lookups else ()
         if (stored := encode((record, terms))) == old:
             return
-        self._read(stored)  # Better to stop at this event than to fail every reader.
+        self._decode(stored)  # Better to stop at this event than to fail every reader.
         self._rows.written[full_key] = stored
         for term in terms:
             self._rows.written_keys.setdefault(term, []).append(full_key)

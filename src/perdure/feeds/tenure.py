@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import ExitStack, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 from perdure.api.errors import FailedPrecondition, Unavailable
@@ -15,6 +15,7 @@ from perdure.store.database import Plan, T
 
 log = logging.getLogger("perdure.feeds")
 
+# How often a standby looks whether the lease is free.
 LOOK_S = 1.0
 RELEASE_S = 2.0
 # A longer stretch changes each record and page more often for one write, but holds the lock longer.
@@ -42,11 +43,24 @@ class Tenure:
         self.state = state
         self._began_at = home.now()
         self._parse = parse
-        # Projectors and reactions mostly keep in step, so an event is parsed once for all.
-        self._last: tuple[int, Stretch] | None = None
+        # By position. Projectors and reactions mostly keep in step, so an event is parsed once for
+        # all. There are two, as a projector begins the next before the others have had the last.
+        self._recent: dict[int, Stretch] = {}
 
     async def write(self, plan: Plan[T]) -> T:
         return await self.home.node.database.write(leases.fenced(self.home, self.term, plan))
+
+    async def write_and(self, plan: Plan[None], work: Callable[[], Awaitable[T]]) -> T:
+        """Write, and do other work while the commit waits for the disk.
+
+        No sooner: each statement would wait for the GIL, and so keep the database locked longer.
+        """
+        with ExitStack() as at_the_end:
+            async with self.home.node.database.transaction() as run:
+                await run(leases.fenced(self.home, self.term, plan))
+                working = asyncio.ensure_future(work())
+                at_the_end.callback(working.cancel)
+            return await working
 
     async def renew(self) -> None:
         await self.home.node.database.write(leases.renew(self.home, self.term))
@@ -60,15 +74,15 @@ class Tenure:
     async def stretch_after(self, position: int, state: FeedState) -> Stretch:
         if position == state.events:
             return Stretch([], [], None)
-        if self._last and self._last[0] == position and not self._last[1].fault:
-            return self._last[1]
-        self._last = None
+        if (known := self._recent.get(position)) and not known.fault:
+            return known
+        self._recent = dict(list(self._recent.items())[-1:])
         try:
             events = await replica.events_after(self.home, position, state.events, STRETCH_EVENTS)
         except Corrupt as error:
             return Stretch([], [], Fault.of(error, self.home.now()))
         stretch = await asyncio.to_thread(self._parsed, events)
-        self._last = position, stretch
+        self._recent[position] = stretch
         return stretch
 
     def _parsed(self, events: list[Event]) -> Stretch:

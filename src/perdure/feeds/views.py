@@ -98,7 +98,8 @@ class View:
             return {}
         prefix = _prefix(self._live, table)
         wanted = {prefix + _bytes(key) for key in keys}
-        return await self._read(table, generations.records(self._home, self._live.id, wanted))
+        plan = generations.records(self._home, self._live.id, wanted)
+        return _decoded(table, await self._fetch(plan))
 
     async def find(self, table: Table[R], /, **lookup: str | int) -> dict[str, R]:
         """The records with this value, in key order: `await view.find(firms, town="Brno")`."""
@@ -138,9 +139,6 @@ class View:
             if len(rows) < PAGE:
                 return
             least = max(rows) + b"\0"
-
-    async def _read(self, table: Table[R], plan: Plan[dict[bytes, bytes | None]]) -> dict[str, R]:
-        return _decoded(table, await self._fetch(plan))
 
     async def _fetch(self, plan: Plan[dict[bytes, bytes | None]]) -> dict[bytes, bytes | None]:
         def checked() -> Plan[dict[bytes, bytes | None]]:

@@ -38,7 +38,9 @@ class Event(Struct, frozen=True, gc=False):
     @property
     def strikes_off(self) -> bool:
         """Under § 425 of the Insolvency Act. Either sign will do, even in an unreadable note."""
-        return self.type == STRIKE_OFF or _STRUCK_OFF_ON.search(self.note) is not None
+        if self.type == STRIKE_OFF:
+            return True
+        return "Vyskrtnuti" in self.note and _STRUCK_OFF_ON.search(self.note) is not None
 
     @property
     def document_id(self) -> int | None:

@@ -43,8 +43,8 @@ class Note(Struct, frozen=True, gc=False):
 
 
 def read_note(text: str) -> Note:
-    # Most notes say only the court, the state and a few flags, and so come again and again.
-    return _read(text) if "<osoba>" in text or len(text) > _LONGEST_KEPT else _read_once(text)
+    # Most say only the court, the state and a few flags, and a third of those on persons repeat.
+    return _read(text) if len(text) > _LONGEST_KEPT else _read_once(text)
 
 
 def _read(text: str) -> Note:
