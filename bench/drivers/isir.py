@@ -2,8 +2,8 @@
 
 import resource
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ import perdure
 from bench.drivers.isir_events import Case, Generator
 from bench.systems import Target
 from bench.workloads import expect
+from perdure.feeds.operations import replay_feed
 from perdure.isir import sync
 from perdure.isir.lookup import isir_lookup
 from perdure.isir.service import Service
@@ -44,51 +45,83 @@ class Spool(Register):
         return Answer((self._folder / f"{cursor + 1}.xml").read_bytes())
 
 
+@dataclass
+class Phase:
+    seconds: float = 0
+    cpu_seconds: float = 0
+    # What lxml took for the same events meanwhile: with the notes in the replies, and without.
+    parsing_seconds: float = 0
+    replies_seconds: float = 0
+
+
 class Timings(NamedTuple):
-    # By phase.
-    seconds: dict[str, float]
-    cpu_seconds: dict[str, float]
+    phases: dict[str, Phase]
     peak_mb: float
+
+
+class _Stopwatch:
+    """Steps of a phase take turns with the yardstick, so that the machine's drift hits both."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.phases: dict[str, Phase] = {}
+
+    async def time(
+        self, name: str, step: Callable[[], Awaitable[bool]], count: Callable[[], Awaitable[int]]
+    ) -> int:
+        """Step until there is nothing to do, and return how many events `count` says are done."""
+        phase = self.phases[name] = Phase()
+        parsed, goes_on = 0, True
+        while goes_on:
+            began, cpu_began = time.perf_counter(), time.process_time()
+            goes_on = await step()
+            phase.seconds += time.perf_counter() - began
+            phase.cpu_seconds += time.process_time() - cpu_began
+            done = await count()
+            while parsed < done:
+                parsed += self._parse((self._folder / f"{parsed}.xml").read_bytes(), phase)
+        return parsed
+
+    def _parse(self, content: bytes, phase: Phase) -> int:
+        began = time.perf_counter()
+        envelope = etree.fromstring(content)
+        phase.replies_seconds += time.perf_counter() - began
+        # This frees the one before. To free each at once would have the next fault its memory in.
+        self._envelope, count = envelope, 0
+        for note in envelope.iter("poznamka"):
+            etree.fromstring(note.text.encode())
+            count += 1
+        phase.parsing_seconds += time.perf_counter() - began
+        return count
 
 
 async def measure(
     target: Target, url: str, folder: Path, events: int, cases: list[Case]
 ) -> Timings:
-    seconds: dict[str, float] = {}
-    cpu_seconds: dict[str, float] = {}
-
-    @contextmanager
-    def timed(phase: str) -> Iterator[None]:
-        began, cpu_began = time.perf_counter(), time.process_time()
-        yield
-        seconds[phase] = seconds.get(phase, 0) + time.perf_counter() - began
-        cpu_seconds[phase] = cpu_seconds.get(phase, 0) + time.process_time() - cpu_began
-
-    parsed = 0
-    for file in folder.iterdir():
-        content = file.read_bytes()
-        with timed("parse"):
-            with timed("envelopes"):
-                envelope = etree.fromstring(content)
-            for note in envelope.iter("poznamka"):
-                etree.fromstring(note.text.encode())
-                parsed += 1
-    expect(parsed, events, "parsing")
-
+    stopwatch = _Stopwatch(folder)
     async with perdure.connect(target.address) as client, Service(url) as service:
+        ask = LocalOperator(client.connection.service, "default")
         feed = sync.declare(sync.Options(url, documents=None), service)
         feed.limits = ()  # They would allow 833 events a second.
         async with feed.poller(client) as poller:
-            with timed("ingest"):
-                while not await poller.poll():
-                    pass
-            with timed("project"):
-                await poller.derive()
-        with timed("replay"):
-            status = await feed.replay(client)
-        expect((status.events, status.projections[0].events), (events, events), "the replay")
-        ask = LocalOperator(client.connection.service, "default")
+
+            async def ingested() -> int:
+                return (await feed.status(client)).events
+
+            async def projected() -> int:
+                [projection] = (await feed.status(client)).projections
+                return (projection.replay or projection).events
+
+            async def poll() -> bool:
+                return not await poller.poll()
+
+            expect(await stopwatch.time("ingest", poll, ingested), events, "ingest")
+            count = await stopwatch.time("project", poller.derive_once, projected)
+            expect(count, events, "the first projection")
+            await ask(replay_feed, feed.name)
+            count = await stopwatch.time("replay", poller.derive_once, projected)
+            expect(count, events, "the replay")
         for case in cases:
             found = await ask(isir_lookup, case.ico, "ico")
             expect([each.number for each in found.cases], [case.number], f"IČO {case.ico}")
-    return Timings(seconds, cpu_seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+    return Timings(stopwatch.phases, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)

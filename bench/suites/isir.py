@@ -18,12 +18,17 @@ EXTRAS = ["perdure-postgres"]
 
 _TITLES = {"perdure": "SQLite", "perdure-postgres": "PostgreSQL"}
 _PHASES = {
-    "envelopes": "lxml: the replies, leaving each note as text",
-    "parse": "lxml: the replies and the notes in them",
     "ingest": "ingest: from HTTP to the replica's commit",
     "project": "first projection",
     "replay": "replay: into a shadow, and the swap",
 }
+_COLUMNS = [
+    "phase",
+    "events a second",
+    "CPU per event, µs",
+    "lxml meanwhile: replies and notes, events a second",
+    "replies only",
+]
 
 
 def run(plan: Plan) -> str:
@@ -35,16 +40,18 @@ def _section(name: str, events: int) -> str:
     few, many = _measure(SYSTEMS[name], events // 5), _measure(SYSTEMS[name], events)
     rows = [
         [
-            title,
-            report.figure(events / many.seconds[phase]),
-            report.figure(many.cpu_seconds[phase] / events * 1e6),
+            _PHASES[name],
+            report.figure(events / phase.seconds),
+            report.figure(phase.cpu_seconds / events * 1e6),
+            report.figure(events / phase.parsing_seconds),
+            report.figure(events / phase.replies_seconds),
         ]
-        for phase, title in _PHASES.items()
+        for name, phase in many.phases.items()
     ]
     verdicts = [
         report.verdict(
             f"speed of {phase} / parsing replies and notes",
-            many.seconds["parse"] / many.seconds[phase],
+            many.phases[phase].parsing_seconds / many.phases[phase].seconds,
             *("≥", 1 / 3),
         )
         for phase in ("ingest", "replay")
@@ -53,7 +60,7 @@ def _section(name: str, events: int) -> str:
     what += f" ({many.peak_mb:.0f} / {few.peak_mb:.0f} MB)"
     return report.section(
         f"{events:,} events of the insolvency register, on {_TITLES[name]}",
-        report.table(["phase", "events a second", "CPU per event, µs"], rows),
+        report.table(_COLUMNS, rows),
         report.targets([*verdicts, report.verdict(what, many.peak_mb / few.peak_mb, "≤", 1.2)]),
     )
 
