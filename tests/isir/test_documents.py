@@ -11,6 +11,7 @@ from perdure.api.errors import InvalidArgument, NotFound
 from perdure.feeds import operations
 from perdure.isir import documents, service, statements, sync
 from perdure.isir.documents import DocumentsFailing
+from tests.harness import eventually
 from tests.isir.messages import CASE, entry, strike_off
 from tests.isir.register import Answer
 from tests.isir.statements.forms import MICRO, Style, as_pdf, books, lay_out, rows_czk
@@ -66,7 +67,9 @@ async def test_a_real_pdf_becomes_a_stored_statement(copy):
 
 async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stored_copy, reader):
     copy, ask = stored_copy, stored_copy.site.remote
-    status = await file(copy, SHEET, DOUBTFUL, LETTER, Answer(status=404))
+    with pytest.raises(DocumentsFailing, match=r"document 4 failed.*HTTP 404"):
+        await file(copy, SHEET, DOUBTFUL, LETTER, Answer(status=404))
+    status = await ask(operations.feed_status, "isir")
     assert await statuses(copy) == ["accepted", "review", "no_balance_sheet", "review"]
     assert [budget.used for budget in status.budgets] == [2 + 4, 2 + 4]
     case = await copy.case(CASE)
@@ -100,8 +103,31 @@ async def test_a_file_that_a_struck_off_case_holds_too_fails_no_sync(copy, reade
 
 async def test_documents_that_are_gone_do_not_hold_up_the_rest(copy, reader):
     async with asyncio.timeout(29):  # The breaker would wait 30 s.
-        await file(copy, *[Answer(status=404)] * 6)
-    assert await statuses(copy) == ["review"] * 6
+        with pytest.raises(DocumentsFailing, match="HTTP 404"):
+            await file(copy, *[Answer(status=404)] * 6, LETTER)
+    assert await statuses(copy) == ["review"] * 6 + ["no_balance_sheet"]
+
+
+async def test_http_404_is_no_verdict_on_a_document(copy, reader):
+    """The first comes back, the second never does, and the third turns out to be struck off."""
+    copy.register.publish(entry(case="INS 2/2024", document=3))
+    with pytest.raises(DocumentsFailing, match="HTTP 404"):
+        await file(copy, *[Answer(status=404)] * 2)
+    await copy.sync(strike_off("INS 2/2024"), documents=WANTED)  # Nothing fails in this one.
+    copy.register.documents[1] = SHEET
+
+    async with service.Service(copy.register.url) as register:
+        for pause in documents.ASK_AGAIN_AFTER:
+            asked = copy.register.downloads.count(2)
+            async with documents.working(copy.site.client, register) as clerk:
+                copy.skip(int(pause.total_seconds()) + 1)
+                await eventually(lambda asked=asked: copy.register.downloads.count(2) > asked)
+                with pytest.raises(DocumentsFailing, match="document 2 failed"):
+                    await clerk.finish()
+    assert [run async for run in copy.site.client.list("ExecutionStatus = 'Running'")] == []
+    assert sorted(copy.register.downloads) == [1, 1, 2, 2, 2, 2, 3]
+    assert await statuses(copy) == ["accepted", "review"]
+    assert [item.subject for item in await items(copy)] == [f"{CASE}, document 2"]
 
 
 async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_balance(copy, reader):

@@ -36,6 +36,9 @@ READERS = 2
 SHORT_WAIT = timedelta(minutes=2)
 # `finish` waits for a retry that is this near, such as the first after a crash.
 SOON = 20 * SECOND
+# The pauses before a document that got HTTP 404 is asked for again. They are few and long, as that
+# is also the answer for a struck-off case, whose strike-off the replica may not have reached.
+ASK_AGAIN_AFTER = (timedelta(hours=1), timedelta(days=1), timedelta(weeks=1))
 
 _TOTALS = ["total_assets", "total_equity_and_liabilities"]
 _RUNNING = "WorkflowType = 'isir_document' AND ExecutionStatus = 'Running'"
@@ -96,13 +99,18 @@ async def refer_document(ticket: Ticket, digest: str | None, why: str) -> None:
 
 @perdure.workflow
 async def isir_document(ticket: Ticket) -> None:
-    digest = None
-    try:
-        if digest := await fetch_document(ticket):
-            await read_document(ticket, digest)
-    except perdure.ActivityFailed as failure:
-        step = "read" if digest else "fetched"
-        await refer_document(ticket, digest, f"It could not be {step}: {failure.message}")
+    for pause in (*ASK_AGAIN_AFTER, None):
+        digest = None
+        try:
+            if digest := await fetch_document(ticket):
+                await read_document(ticket, digest)
+            return
+        except perdure.ActivityFailed as failure:
+            step = "read" if digest else "fetched"
+            await refer_document(ticket, digest, f"It could not be {step}: {failure.message}")
+            if failure.type != Gone.__name__ or pause is None:
+                return
+        await perdure.sleep(pause)
 
 
 def start_for(event: Event) -> feeds.Action | None:
@@ -125,6 +133,7 @@ class Clerk:
         self._archive = archive
         self._service = service
         self._breaker = Breaker()
+        # The first ends `finish` at once. The second lets the other documents be done first.
         self._failure: str | None = None
         self._postponed: str | None = None
         self._is_out_of_budget = False
@@ -174,7 +183,7 @@ class Clerk:
     async def finish(self) -> int:
         """Wait for the documents under way, and return how many the day's budget leaves over.
 
-        Raises `DocumentsFailing` at the first failure, or rather than wait long for a retry.
+        Raises `DocumentsFailing` if an attempt has failed, or rather than wait long for a retry.
         """
         left_over = 0
         async for run in self._client.list(_RUNNING):
@@ -205,7 +214,8 @@ class Clerk:
         if found.pending_workflow_task.attempt > 1:
             self._postponed = f"{workflow_id} is stuck: see `perdure workflow why`"
             return None
-        return None if found.workflow_execution_info.HasField("close_time") else ""
+        is_open = not found.workflow_execution_info.HasField("close_time")
+        return "" if is_open and found.HasField("pending_workflow_task") else None
 
     async def _wait_for_turn(self) -> None:
         await sleep_until(self._home, self._breaker.probe_at)
@@ -273,8 +283,11 @@ class Clerk:
     def _watching(self, paper: _Paper) -> Iterator[None]:
         try:
             yield
-        except (Gone, TooLarge):
-            raise  # These go to review at once.
+        except TooLarge:
+            raise  # The service has answered. It goes to review, as a file too long to read does.
+        except Gone as error:
+            self._postponed = f"document {paper.id} failed: {error}"
+            raise
         except Exception as error:
             self._failure = self._failure or f"document {paper.id} failed: {error}"
             raise
