@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from perdure.api.errors import PerdureError
 
-MODULES = ("lxml", "numpy", "PIL", "pypdfium2")
+MODULES = ("cv2", "lxml", "numpy", "PIL", "pypdfium2")
 
 
 def missing() -> list[str]:

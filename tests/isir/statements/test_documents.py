@@ -49,7 +49,7 @@ def pdf():
 
 @pytest.fixture(scope="module")
 def scan(pdf):
-    return scanned(pdf, dpi=100, crop=0.3, without=1)
+    return scanned(pdf, dpi=100, crop=0.6, without=1)
 
 
 def blank(pages, size=(595, 842)):
@@ -73,8 +73,11 @@ def test_a_text_layer_is_read_without_ocr(turned, monkeypatch):
     assert read_document(as_pdf(PAGES, turned=turned)).rows_czk == ROWS
 
 
-def test_a_crooked_scan_on_its_side_is_read(tesseract, pdf):
-    assert read_statement(scanned(pdf, turned=270, skew=2)).rows_czk == ROWS
+def test_a_crooked_scan_on_its_side_is_read_together_with_a_page_of_text(tesseract, pdf):
+    document, file = pdfium.PdfDocument(scanned(pdf, turned=270, skew=2, without=1)), io.BytesIO()
+    document.import_pages(pdfium.PdfDocument(pdf), [1])
+    document.save(file)
+    assert read_statement(file.getvalue()).rows_czk == ROWS
 
 
 def test_text_that_a_scanner_hid_behind_its_picture_is_not_believed(pdf):
@@ -155,7 +158,9 @@ def test_time_runs_out(scan, monkeypatch, tmp_path):
         read_statement(scan, timeout_seconds=1)
 
 
-def test_extract_gives_a_total_only_for_an_accepted_statement(pdf, tmp_path, capsys):
+def test_extract_gives_a_total_only_for_an_accepted_statement(pdf, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("perdure.isir.statements.read_statement", read_document)  # In this process.
+
     def printed(data, **options):
         (tmp_path / "file.pdf").write_bytes(data)
         extract(tmp_path / "file.pdf", **options)
