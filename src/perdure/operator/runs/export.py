@@ -8,11 +8,14 @@ import hashlib
 import json
 import math
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.history.v1 import History
 
 from perdure.api.errors import InvalidArgument
@@ -114,15 +117,22 @@ def _in_json(field: FieldDescriptor) -> Convert | None:
         if field.cpp_type == FieldDescriptor.CPPTYPE_DOUBLE:
             return lambda number: _portable(number) if math.isfinite(number) else json.dumps(number)
         return None
-    if kind.full_name in ("google.protobuf.Timestamp", "google.protobuf.Duration"):
-        return lambda time: time.ToJsonString()
+    if kind is Timestamp.DESCRIPTOR:
+        return Timestamp.ToJsonString
+    if kind is Duration.DESCRIPTOR:
+        return lambda span: _duration_text(span.seconds, span.nanos)
     has_floats = any(each.cpp_type == FieldDescriptor.CPPTYPE_FLOAT for each in kind.fields)
     if has_floats or kind.file.package == "google.protobuf":
         return lambda message: _portable(json_format.MessageToDict(message))
     return None
 
 
-# What `MessageToDict` gives, in a third of the time.
+@lru_cache(maxsize=256)
+def _duration_text(seconds: int, nanos: int) -> str:
+    return Duration(seconds=seconds, nanos=nanos).ToJsonString()
+
+
+# What `MessageToDict` gives, only sooner.
 as_json = renderer(lambda field: field.json_name, _in_json)
 
 
