@@ -4,11 +4,14 @@ import asyncio
 import json
 import subprocess
 import sys
+from datetime import timedelta
 from functools import partial
 
 from temporalio.client import Client
 
 import perdure
+from perdure.core.time import SECOND
+from perdure.core.topology import Topology
 from perdure.store import schema
 from tests.cluster.test_duty import create, fires_again, info
 from tests.harness import eventually
@@ -65,7 +68,7 @@ async def test_nodes_that_start_together_share_every_step_of_a_run(start_nodes, 
         assert await anywhere.run(run.id).status() == "COMPLETED"
 
 
-async def test_losing_a_process_class_degrades_only_its_role(start_nodes):
+async def test_losing_a_process_class_degrades_only_its_role(start_nodes, open_engine, url):
     classes = ["ingress", "control_plane", "scheduler", "matching", "execution"]
     nodes = await start_nodes(
         *(f"--role {name}_node --shape split_control_execution" for name in classes)
@@ -94,6 +97,20 @@ async def test_losing_a_process_class_degrades_only_its_role(start_nodes):
     await matching.step(timer(6 * SOON))
     await matching.step(complete())
     assert (await run.status(), (await info(elsewhere)).action_count) == ("COMPLETED", fired)
+    # A schedule made a minute ago saves waiting out the shortest catch-up window.
+    await elsewhere.call("DeleteSchedule", schedule_id="s")
+    earlier = await open_engine(url, topology=Topology.of_server(["control_plane_node"]))
+    earlier.node.clock.advance(-60 * SECOND)
+    earlier.queue = elsewhere.queue
+    await create(earlier, catchup_window=timedelta(seconds=10))
+    await earlier.engine.close()
+    await asyncio.to_thread(scheduler.server.start)
+
+    async def has_caught_up():
+        found = await info(elsewhere)
+        return found.missed_catchup_window >= 45 and found.action_count >= 9
+
+    await eventually(has_caught_up)
 
     matching.server.kill()
     await cross(ingress, execution)
