@@ -11,7 +11,6 @@ from typing import NamedTuple, cast
 
 import msgspec
 from isal import isal_zlib as zlib  # The standard library's format, written six times as fast.
-from isal.igzip_lib import IsalError
 from msgspec.structs import replace
 
 from perdure.api.errors import NotFound
@@ -37,7 +36,7 @@ class Chunk(NamedTuple):
     def unpack(self) -> list[Event]:
         try:
             return _decode(zlib.decompress(self.packed))
-        except (IsalError, msgspec.DecodeError) as error:
+        except (zlib.error, msgspec.DecodeError) as error:  # type: ignore[misc]
             where = f"the replica is damaged at or before position {self.last_position}"
             raise Corrupt(f"{where} ({error}); restore a backup") from None
 

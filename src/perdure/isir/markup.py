@@ -18,7 +18,7 @@ _SAFELY: dict[str, Any] = {
     "remove_pis": True,
     "collect_ids": False,
 }
-_TEXT_PARSER = etree.XMLParser(encoding="utf-8", **_SAFELY)
+_TEXT_PARSER: etree.XMLParser = etree.XMLParser(encoding="utf-8", **_SAFELY)
 
 
 class Unreadable(PerdureError):
@@ -37,7 +37,7 @@ def parse(document: bytes, what: str, tag: str, take: Callable[[Element], None])
                 raise Unreadable(f"{what} has more than one {etree.QName(tag).localname}")
             for parent in parents:
                 _take_all_but_last(parent, take)
-        root: Element = parser.close()
+        root = parser.close()
     except etree.XMLSyntaxError as error:
         raise _malformed(what, error) from None
     if root.getroottree().docinfo.internalDTD is not None:
