@@ -1,7 +1,6 @@
 """Awkward shapes of work, each written once for any SDK that offers a `Kit`."""
 
 import asyncio
-import gc
 import os
 import pkgutil
 import time
@@ -65,8 +64,6 @@ class Cost:
     wall_s: float = 0
     server_cpu_s: float = 0
     load_cpu_s: float = 0
-    # The part of that which went on Python's full garbage collections.
-    collecting_s: float = 0
 
     def __str__(self) -> str:
         times_s = (self.wall_s, self.server_cpu_s, self.load_cpu_s)
@@ -84,18 +81,9 @@ class Trial:
 
     @contextmanager
     def timing(self, phase: str, units: float) -> Iterator[None]:
-        cost = self.costs[phase]
-
-        def time_collection(edge: str, facts: dict[str, int]) -> None:
-            if facts["generation"] == 2:
-                cost.collecting_s += time.thread_time() * (1 if edge == "stop" else -1)
-
         server_s, load_s, wall_s = cpu_s(self._pids), time.process_time(), time.perf_counter()
-        gc.callbacks.append(time_collection)
-        try:
-            yield
-        finally:
-            gc.callbacks.remove(time_collection)
+        yield
+        cost = self.costs[phase]
         cost.units += units
         cost.wall_s += time.perf_counter() - wall_s
         cost.load_cpu_s += time.process_time() - load_s

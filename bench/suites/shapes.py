@@ -39,8 +39,8 @@ def run(plan: Plan) -> str:
         comparison = Comparison(shape, full // 10, full, plan)
         rows += comparison.rows()
         verdicts += comparison.verdicts()
-    header = ["a unit of work", "system", "size", "wall, ms", "growth", "engine CPU, ms", "growth"]
-    header += ["of it, full collections", "SDK CPU, ms"]
+    header = ["a unit of work", "system", "size", "wall, ms", "growth"]
+    header += ["engine CPU, ms", "growth", "SDK CPU, ms"]
     return report.section("Shapes", report.table(header, rows), report.targets(verdicts))
 
 
@@ -68,24 +68,18 @@ class Comparison:
         largest = dict.fromkeys(self._ours, self._full) | dict.fromkeys(self._peers, self._shared)
         for phase, (name, size) in product(self._phases, largest.items()):
             row = [f"`{self._shape}`: {phase}", SYSTEMS[name].title, f"{size:,}"]
-            is_embedded = name == "embedded"  # Its engine's time cannot be told from its SDK's.
-            for figure in (wall_s, load_cpu_s if is_embedded else server_cpu_s):
+            for figure in (wall_s, _engine_cpu(name)):
                 growth = self._growth(name, phase, figure)
                 row.append(report.figure(self._ms(name, size, phase, figure)))
                 row.append("" if growth is None else f"{report.figure(growth)}x")
-            if is_embedded:
-                yield [*row, report.figure(self._ms(name, size, phase, collecting_s)), ""]
-            else:
-                yield [*row, "", report.figure(self._ms(name, size, phase, load_cpu_s))]
+            sdk_ms = self._ms(name, size, phase, load_cpu_s)
+            yield [*row, "" if name == "embedded" else report.figure(sdk_ms)]
 
     def verdicts(self) -> Iterator[report.Row]:
         for phase, name in product(self._phases, self._ours):
             what = f"`{self._shape}`: {phase}, {SYSTEMS[name].title}"
-            figure, cpu = server_cpu_s, "CPU"
-            if name == "embedded":
-                figure, cpu = working_cpu_s, "CPU without full collections"
-            if (growth := self._growth(name, phase, figure)) is not None:
-                yield report.verdict(f"{what}: growth of {cpu}", growth, "≤", MOST_GROWTH)
+            if (growth := self._growth(name, phase, _engine_cpu(name))) is not None:
+                yield report.verdict(f"{what}: growth of CPU", growth, "≤", MOST_GROWTH)
             for peer in self._peers:
                 ours, theirs = (self._ms(s, self._shared, phase, wall_s) for s in (name, peer))
                 against = f"{what} / {SYSTEMS[peer].title}: wall at {self._shared:,}"
@@ -111,14 +105,6 @@ def load_cpu_s(cost: Cost) -> float:
     return cost.load_cpu_s
 
 
-def server_cpu_s(cost: Cost) -> float:
-    return cost.server_cpu_s
-
-
-def collecting_s(cost: Cost) -> float:
-    return cost.collecting_s
-
-
-def working_cpu_s(cost: Cost) -> float:
-    """One full collection can take as long as a small phase, which it hits or misses by chance."""
-    return cost.load_cpu_s - cost.collecting_s
+def _engine_cpu(name: str) -> Figure:
+    """An embedded engine's time cannot be told from its SDK's."""
+    return load_cpu_s if name == "embedded" else lambda cost: cost.server_cpu_s
