@@ -15,6 +15,10 @@ from perdure.engine.backlog import Backlog
 from perdure.engine.gathering import Gathering
 from perdure.engine.matching import Matching
 from perdure.engine.roster import Roster
+from perdure.store import open_database
+from perdure.store import roster as roster_store
+from perdure.store.database import change
+from perdure.store.queues import stocked_queues
 from tests.engine.test_writer import signal, signalled
 from tests.harness import eventually
 from tests.workflows import commands
@@ -180,3 +184,23 @@ async def test_work_from_another_process_is_found_without_asking_of_every_queue(
     assert 0 < len(set(asked)) < 10
     for each in polls:
         each.cancel()
+
+
+async def test_sqlite_reads_neither_every_poller_for_a_shutdown_nor_every_task_for_its_queue():
+    database, many, steps = await open_database(":memory:"), range(1000), []
+    pollers = [roster_store.Presence(n, 1, "q", 1, "", f"w{n}", "", "", "", 1) for n in many]
+    await database.write(roster_store.save_pollers(pollers))
+    tasks = change(
+        "INSERT INTO pending (namespace_id, workflow_id, id, queue_kind, queue, data)"
+        " SELECT 1, 'w', id, 2, queue, x'' FROM given",
+        columns="id bigint, queue text",
+        given=[(n, "ab"[n % 2]) for n in many],
+    )
+    await database.write(tasks)
+    database._writer.sqlite.set_progress_handler(lambda: bool(steps.append(1)), 1)
+    await database.write(roster_store.delete_workers([(1, "w3"), (1, "w7"), (2, "w9")]))
+    assert await database.write(stocked_queues(10)) == {(1, 2, "a"), (1, 2, "b")}
+    assert 0 < len(steps) < len(many)
+    left = await database.read(roster_store.load_pollers(1, None, 0))
+    assert set(many) - {each.id for each in left} == {3, 7}
+    await database.close()

@@ -83,8 +83,9 @@ def stocked_queues(limit: int) -> Plan[set[tuple[int, int, str]]]:
         tasks = f"FROM pending WHERE queue IS NOT NULL{bound}"
         return f"(SELECT {wanted} {tasks} ORDER BY {columns} LIMIT 1)"
 
-    # With a plain `>`, SQLite would walk through all the tasks of the last queue.
-    after = f" AND ({columns}) >= (hops.space, hops.kind, hops.name || $1)"
+    # SQLite seeks by all three columns only with the signs, and past the last queue's tasks only
+    # if it is given the next possible name.
+    after = f" AND ({columns}) >= (+hops.space, +hops.kind, hops.name || $1)"
     following = ", ".join(lowest(column, after) for column in columns.split(", "))
     rows = yield from fetch(
         f"WITH RECURSIVE hops(space, kind, name) AS (SELECT * FROM {lowest(columns)} earliest"

@@ -110,12 +110,14 @@ def load_heartbeat(namespace_id: int, since: Instant, worker: str) -> Plan[bytes
 
 
 def delete_workers(workers: Collection[WorkerKey]) -> Plan[None]:
-    for table in ("pollers", "workers"):
-        yield from change(
-            f"DELETE FROM {table} WHERE (namespace_id, worker) IN (SELECT * FROM given)",
-            columns=_WORKER_KEY,
-            given=sorted(workers),
-        )
+    for sql in (
+        # Without the join, SQLite reads all of the namespace's pollers.
+        "DELETE FROM pollers WHERE (namespace_id, queue, id) IN"
+        " (SELECT p.namespace_id, p.queue, p.id FROM given CROSS JOIN pollers p"
+        " WHERE p.namespace_id = given.namespace_id AND p.worker = given.worker)",
+        "DELETE FROM workers WHERE (namespace_id, worker) IN (SELECT * FROM given)",
+    ):
+        yield from change(sql, columns=_WORKER_KEY, given=sorted(workers))
 
 
 def delete_expired(before: Instant) -> Plan[None]:
