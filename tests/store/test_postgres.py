@@ -23,7 +23,7 @@ INSERT INTO pending (namespace_id, workflow_id, id, data)
 
 
 def write(name, version_read, **rows):
-    empty = dict.fromkeys(store.Write._fields, ())
+    empty = dict.fromkeys(store.Write.__struct_fields__, ())
     return store.Write(**empty | rows | {"key": (1, name), "version_read": version_read})
 
 
