@@ -8,6 +8,7 @@ import pytest
 from perdure.store import open_database, rewriting, sessions
 from perdure.store import workflows as store
 from perdure.store.database import fetch
+from tests.harness import eventually
 
 ROWS = 3000
 TABLES = ["workflows", "runs", "run_details", "events", "pending", "receipts"]
@@ -146,6 +147,33 @@ async def test_a_commit_of_one_statement_is_whole_or_nothing(stored):
         await database.write(store.save([twice], 2, is_last=True))
 
     assert not await other.fetch("SELECT FROM workflows")
+
+
+async def test_a_process_that_stops_reading_a_commits_reply_loses_its_locks(stored, monkeypatch):
+    """The rider's rows are sent before the commit ends, and may be more than the sockets hold."""
+    database, other = stored
+    await other.execute("INSERT INTO workflows VALUES (1, 'mine', 1, ''), (1, 'big', 1, 'big')")
+    await other.execute("INSERT INTO runs VALUES ('big', 1, 'big', repeat('x', 20000000)::bytea)")
+    prepare, stalled = sessions.Session.prepare, asyncio.Future()
+
+    async def prepare_and_stall(session, sql):
+        connection, prepared = session.connection, await prepare(session, sql)
+        limit = "SELECT setting::int FROM pg_settings WHERE name = 'tcp_user_timeout'"
+        await connection.execute(f"SET tcp_user_timeout = {await connection.fetchval(limit) // 20}")
+        connection._transport.pause_reading()
+        stalled.set_result(connection.get_server_pid())
+        return prepared
+
+    async def has_ended():
+        return not await other.fetch("SELECT FROM pg_stat_activity WHERE pid = $1", await stalled)
+
+    monkeypatch.setattr(sessions.Session, "prepare", prepare_and_stall)
+    plan = store.save([write("mine", 1, run_id="mine")], 2, wanted=[(1, "big")], is_last=True)
+    saving = asyncio.create_task(database.write(plan))
+    await eventually(has_ended)
+
+    assert saving.cancel(), "it was the caller that gave up, which a paused one cannot"
+    assert await other.fetchval("SELECT max(version) FROM workflows") == 1
 
 
 async def test_a_direct_connection_plans_a_statement_once(stored):

@@ -63,8 +63,13 @@ BY_KEY = SETTINGS | {
     "enable_mergejoin": "off",
     "lock_timeout": "'5s'",
 }
-# A durable commit is not left to the server's own setting.
-WRITING = BY_KEY | {"synchronous_commit": "on"}
+WRITING = BY_KEY | {
+    # A durable commit is not left to the server's own setting.
+    "synchronous_commit": "on",
+    # A reply is sent with rows still locked. If this process stalls and does not read it, no other
+    # limit frees them. This one does, before those who wait for them give up.
+    "tcp_user_timeout": "'4s'",
+}
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
 # SQLSTATE classes that blame the statement or its data. Any other error is an outage.
 OUR_FAULT = ("0A", "21", "22", "23", "42", "54")
