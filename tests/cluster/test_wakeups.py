@@ -234,8 +234,9 @@ async def test_sticky_task_has_the_events_that_the_other_engine_wrote(pair, size
     assert list((await poll).history.events) == (await run.events())[3:]
 
 
-async def test_a_stopped_workers_polls_end_on_every_engine(pair):
+async def test_a_stopped_workers_polls_end_on_every_engine(pair, monkeypatch):
     a, b = pair
+    monkeypatch.setattr(pace.Pace, "slack_s", 3600)  # Other news may wait, and this may not.
     call = b.call(
         "PollActivityTaskQueue", NEVER, task_queue={"name": b.queue}, worker_instance_key="w"
     )

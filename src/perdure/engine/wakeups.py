@@ -109,6 +109,8 @@ class Wakeups:
     def tell_departure(self, departure: Departure) -> None:
         if draft := self._draft():
             draft.departures.append(departure)
+            # Until the others hear, they hand the worker tasks that it will drop.
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def tell_settings(self) -> None:
         if draft := self._draft():
