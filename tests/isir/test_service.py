@@ -64,6 +64,12 @@ def test_it_does_not_matter_where_a_reply_is_cut_into_pieces(monkeypatch):
             assert soap.read_events(spelling) == whole
 
 
+def test_a_piece_with_an_unknown_entity_does_not_begin_another_reply():
+    broken = b"<error>&nbsp;".ljust(markup.PIECE_BYTES)
+    with pytest.raises(markup.Unreadable, match=r"not well-formed XML \(line 1, column 14\)"):
+        soap.read_events(broken + reply([(9, entry())]))
+
+
 def test_a_field_that_the_schema_lacks_reaches_the_replica():
     [received] = soap.read_events(reply([(1, entry() + tags(novinka="ano"))]))
     assert json.loads(received.raw)["novinka"] == "ano"

@@ -32,6 +32,9 @@ def parse(document: bytes, what: str, tag: str, take: Callable[[Element], None])
     try:
         for start in range(0, len(document), PIECE_BYTES):
             parser.feed(document[start : start + PIECE_BYTES])
+            # At an unknown entity lxml raises nothing, and takes the next piece for a new document.
+            if faults := parser.feed_error_log.filter_from_errors():
+                raise _malformed(what, faults[0].line, faults[0].column)
             parents += [element for _, element in parser.read_events()]
             if len(parents) > 1:
                 raise Unreadable(f"{what} has more than one {etree.QName(tag).localname}")
@@ -39,7 +42,7 @@ def parse(document: bytes, what: str, tag: str, take: Callable[[Element], None])
                 _take_all_but_last(parent, take)
         root = parser.close()
     except etree.XMLSyntaxError as error:
-        raise _malformed(what, error) from None
+        raise _malformed(what, *error.position) from None
     if root.getroottree().docinfo.internalDTD is not None:
         raise Unreadable(f"{what} declares a document type")
     return root
@@ -52,7 +55,7 @@ def parse_text(document: str, what: str) -> Element:
     try:
         return etree.fromstring(document.encode(), _TEXT_PARSER)
     except etree.XMLSyntaxError as error:
-        raise _malformed(what, error) from None
+        raise _malformed(what, *error.position) from None
 
 
 def _take_all_but_last(parent: Element, take: Callable[[Element], None]) -> None:
@@ -62,6 +65,5 @@ def _take_all_but_last(parent: Element, take: Callable[[Element], None]) -> None
     del parent[:-1]
 
 
-def _malformed(what: str, error: etree.XMLSyntaxError) -> Unreadable:
-    line, column = error.position
+def _malformed(what: str, line: int, column: int) -> Unreadable:
     return Unreadable(f"{what} is not well-formed XML (line {line}, column {column})")
