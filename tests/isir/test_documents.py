@@ -11,6 +11,7 @@ from perdure.api.errors import InvalidArgument, NotFound
 from perdure.feeds import operations
 from perdure.isir import documents, service, statements, sync
 from perdure.isir.documents import DocumentsFailing
+from perdure.testing import replay
 from tests.harness import eventually
 from tests.isir.messages import CASE, entry, strike_off
 from tests.isir.register import Answer
@@ -128,6 +129,16 @@ async def test_http_404_is_no_verdict_on_a_document(copy, reader):
     assert sorted(copy.register.downloads) == [1, 1, 2, 2, 2, 2, 3]
     assert await statuses(copy) == ["accepted", "review"]
     assert [item.subject for item in await items(copy)] == [f"{CASE}, document 2"]
+
+
+async def test_a_run_that_ended_at_its_first_404_still_replays(copy, reader, monkeypatch):
+    with monkeypatch.context() as as_in_0_1:
+        as_in_0_1.setattr(documents, "ASK_AGAIN_AFTER", ())
+        with pytest.raises(DocumentsFailing):
+            await file(copy, Answer(status=404))
+    history = await copy.site.client.handle("isir/document/1").history()
+    assert "COMPLETED" in history
+    replay(history, [documents.isir_document])
 
 
 async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_balance(copy, reader):

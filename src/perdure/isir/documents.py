@@ -108,7 +108,7 @@ async def isir_document(ticket: Ticket) -> None:
         except perdure.ActivityFailed as failure:
             step = "read" if digest else "fetched"
             await refer_document(ticket, digest, f"It could not be {step}: {failure.message}")
-            if failure.type != Gone.__name__ or pause is None:
+            if failure.type != Gone.__name__ or pause is None or not perdure.patched("ask-again"):
                 return
         await perdure.sleep(pause)
 
