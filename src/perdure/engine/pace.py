@@ -17,7 +17,8 @@ from perdure.engine.clock import Clock
 
 # Workers are behind if a task has been queued for longer than the waits here could explain.
 LATE = 100 * MILLISECOND
-BEHIND_FOR_S = 0.25
+# Late tasks come in waves, and this outlasts the gaps between them.
+BEHIND_FOR_S = 1.0
 # The wait for each workflow that has lately joined the first in a commit, and the most in all.
 PER_WORKFLOW_S, LONGEST_S = 0.005, 0.02
 # The share of the latest commit in the average size.
