@@ -1,4 +1,6 @@
 import asyncio
+import copy
+import itertools
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import partial
@@ -90,6 +92,13 @@ async def test_signal_handlers_get_earlier_signals_too(app):
     await app.work(total, check_stock)
     await app.client.signal_with_start(total, id=run.id, queue=app.queue, signal=number, value=1)
     assert await run.result() == 50
+
+
+async def test_two_clones_of_one_machines_snapshot_both_get_their_signal_through(local):
+    for clone in (copy.copy(local.client), copy.copy(local.client)):
+        clone._starts = itertools.count()
+        run = await clone.signal_with_start("cart", id="one", queue=local.queue, signal="item")
+    assert (await run.history()).count("WORKFLOW_EXECUTION_SIGNALED") == 2
 
 
 async def test_updates_and_queries_are_typed_and_queries_outlive_the_run(app):

@@ -7,6 +7,7 @@ is a module of its own whose class takes the `Connection`, as `handle` does.
 
 import itertools
 import os
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 from typing import Any, Self, TypeVarTuple, Unpack, cast
 from uuid import uuid4
@@ -190,7 +191,8 @@ class Client:
         refuse_unknown(options, StartOptions.__annotations__)
         request.workflow_type.name, signature = name_and_signature(workflow)
         request.namespace, request.identity = self.connection.namespace, self.connection.identity
-        request.request_id = f"{self._id}-{next(self._starts)}"
+        # The time keeps apart the clones of one snapshot, whose calls would pass for retries.
+        request.request_id = f"{self._id}-{next(self._starts)}-{time.time_ns()}"
         request.workflow_id = text("id", options["id"]) if "id" in options else str(uuid4())
         request.task_queue.name = text("queue", queue)
         signature.write_arguments(args, None, request.input)
