@@ -133,7 +133,7 @@ async def test_a_commit_carries_the_loads_and_an_unreadable_one_does_not_fail_it
 ):
     a, b = pair
     theirs = await b.start()
-    await eventually(lambda: a.node.writer._is_shared)
+    await eventually(lambda: a.node.writer._cache.is_shared)
     if is_damaged:
         postgres.execute("UPDATE perdure.runs SET data = 'damaged'", url)
     loads, load = [], plans.load
@@ -153,7 +153,7 @@ async def test_a_commit_carries_the_loads_and_an_unreadable_one_does_not_fail_it
 async def test_a_late_task_takes_the_waiting_steps_into_its_commit(pair, monkeypatch):
     a, b = pair
     await asyncio.gather(b.start(), b.start())
-    await eventually(lambda: a.node.writer._is_shared)
+    await eventually(lambda: a.node.writer._cache.is_shared)
     for name in ("BEHIND_FOR_S", "PER_WORKFLOW_S", "LONGEST_S"):
         monkeypatch.setattr(pace, name, 3600)
     a.node.clock.advance(2 * pace.LATE)

@@ -75,7 +75,7 @@ class Slot:
     # Commits lost in a row, and how often the state was ever dropped.
     conflicts: int = 0
     losses: int = 0
-    # How many alarms the writer had heard when this version was last confirmed.
+    # How many alarms there had been when this version was last confirmed.
     confirmed_in: int = -1
     # The number of the load that read the workflow, until more is read or it goes to commit.
     read_in: int = 0
@@ -128,6 +128,11 @@ class Slot:
 class Cache:
     def __init__(self) -> None:
         self.busy: dict[Key, Slot] = {}
+        # Counts the times that another process may have written.
+        self.alarms = 0
+        # Others take turns at the workflows, so most loads are of one that is in mid-step.
+        # There are so many of them that the commits then carry them.
+        self.is_shared = False
         self._idle: OrderedDict[Key, Slot] = OrderedDict()
         self._idle_bytes = 0
 

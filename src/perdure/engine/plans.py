@@ -25,22 +25,6 @@ class Sealed(NamedTuple):
     fence: Fence | None
 
 
-class Asked(NamedTuple):
-    """What a slot lacked when a load began. If that changes meanwhile, the rows are stale."""
-
-    slot: Slot
-    workflow: Workflow | None
-    needs: NotLoaded | None
-    losses: int
-    # How many loads the writer had begun, with this one.
-    number: int
-
-    @property
-    def is_outdated(self) -> bool:
-        slot = self.slot
-        return (slot.workflow, slot.needs, slot.losses) != (self.workflow, self.needs, self.losses)
-
-
 def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
     extras = [(key, needs) for key, needs in wanted if needs]
     workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)

@@ -27,11 +27,12 @@ from perdure.engine.background import Background
 from perdure.engine.cache import Cache, Foresight, Operation, Slot
 from perdure.engine.clock import Clock
 from perdure.engine.ids import Ids
+from perdure.engine.loader import Loader, refusal_for
 from perdure.engine.pace import Pace
-from perdure.engine.plans import Asked, Sealed
+from perdure.engine.plans import Sealed
 from perdure.store import meters
 from perdure.store import workflows as store
-from perdure.store.database import Database, Row, Runner
+from perdure.store.database import Database, Row
 from perdure.store.duties import Fence
 from perdure.store.workflows import Key
 
@@ -87,18 +88,13 @@ class Writer:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._cache = Cache()
+        self._loader = Loader(self._cache, environment, self._decide)
         self._to_load: dict[Slot, None] = {}
         self._to_commit: dict[Slot, None] = {}
         self._to_lock: dict[Slot, None] = {}
         self._loads_due = asyncio.Event()
         self._commits_due = asyncio.Event()
         self._waits_ended = False
-        # Counts the times that another process may have written.
-        self._alarms = 0
-        self._loads = 0
-        # Others take turns at the workflows, so most loads are of one that is in mid-step.
-        # There are so many of them that the commits then carry them.
-        self._is_shared = False
 
     def start(self, background: Background) -> None:
         background.repeat(self._load_once)
@@ -169,25 +165,25 @@ class Writer:
         if len(slot.undecided) + operation.patient * len(slot.parked) >= QUEUED_PER_WORKFLOW:
             operation.answer(ResourceExhausted("too many calls are waiting for this workflow"))
             return slot
-        operation.came_after = self._loads
+        operation.came_after = self._loader.begun
         if slot.newer_version:
             slot.forget_state()
         if likely_new and slot.workflow is None and not slot.undecided and slot.committing is None:
-            self._install(slot, operation.namespace, store.Loaded())
+            self._loader.install(slot, operation.namespace, store.Loaded())
         slot.undecided.append(operation)
         self._decide(slot)
         return slot
 
     def recheck_watched(self) -> None:
         """Find out whether another process has changed a workflow that a call is waiting on."""
-        self._alarms += 1
+        self._cache.alarms += 1
         for slot in self._cache.busy.values():
             if slot.parked:
                 self._want_commit(slot)
 
     def hear_of(self, key: Key, version: int, open_run_id: str) -> None:
         """Another process has committed this version. Reloading costs less than losing a commit."""
-        self._is_shared = True
+        self._cache.is_shared = True
         slot = self._cache.busy.get(key)
         if slot is None:
             self._cache.drop_idle(key, version)
@@ -258,7 +254,7 @@ class Writer:
         finally:
             slot.deciding = False
         # A wait on a version confirmed since the last alarm can leave the checking to the next.
-        if slot.decided or (slot.parked and slot.confirmed_in != self._alarms):
+        if slot.decided or (slot.parked and slot.confirmed_in != self._cache.alarms):
             self._want_commit(slot)
         if not slot.undecided:
             self._cache.put_back(slot)
@@ -267,7 +263,7 @@ class Writer:
             self._commits_due.set()
         elif slot.workflow or slot.committing is None:  # Or else reload once that commit ends.
             self._to_load[slot] = None
-            (self._commits_due if self._is_shared else self._loads_due).set()
+            (self._commits_due if self._cache.is_shared else self._loads_due).set()
 
     def _step(self, slot: Slot, workflow: Workflow, operation: Operation) -> None:
         if operation.reply.done():  # Its caller left, or has had an early reply.
@@ -312,77 +308,11 @@ class Writer:
             self._to_commit.pop(slot, None)
         slot.stirred = False
 
-    # Loading
+    # Loading and committing
 
     async def _load_once(self) -> None:
         await self._loads_due.wait()
-        await self._load(_take(self._to_load, self._loads_due), self._database.read)
-
-    async def _load(self, slots: list[Slot], run: Runner) -> None:
-        if not (asked := self._begin_load(slots)):
-            return
-        try:
-            plan = plans.load([(each.slot.key, each.needs) for each in asked], self._is_shared)
-            workflows, runs, receipts, types = await run(plan)
-        except Exception as error:
-            if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.
-                for slot, *_ in asked:
-                    await self._load([slot], run)
-                return
-            refusal = _refusal(error, "load_failed")
-            for slot, *_ in asked:
-                self._refuse_undecided(slot, refusal)
-            return
-        for each in asked:
-            slot, workflow, needs, *_ = each
-            if not (workflow and needs):
-                self._end_load(each, workflows[slot.key])
-            elif not each.is_outdated:
-                for name in needs.receipts:
-                    workflow.recall_receipt(name, receipts.get((slot.key, name)))
-                if needs.run_id:
-                    workflow.older_runs.setdefault(needs.run_id, runs.get((slot.key, needs.run_id)))
-                if needs.attribute_types:
-                    workflow.recall_attribute_types(types[slot.key[0]])
-                slot.needs = None
-                self._decide(slot)
-
-    def _begin_load(self, slots: list[Slot]) -> list[Asked]:
-        self._loads += 1
-        asked = [
-            Asked(slot, slot.workflow, slot.needs, slot.losses, self._loads)
-            for slot in slots
-            if slot.undecided and (slot.needs or (not slot.workflow and slot.committing is None))
-        ]
-        for slot, workflow, *_ in asked:
-            if workflow is None:  # What is about to be read needs no confirming for a wait.
-                slot.confirmed_in = self._alarms
-        return asked
-
-    def _end_load(self, asked: Asked, loaded: store.Loaded) -> None:
-        if asked.is_outdated:
-            return
-        slot = asked.slot
-        if slot.undecided:
-            self._install(slot, slot.undecided[0].namespace, loaded)
-            slot.read_in = asked.number
-        self._decide(slot)
-
-    def _install(self, slot: Slot, namespace: Namespace, loaded: store.Loaded) -> None:
-        slot.workflow = Workflow(
-            self._environment, namespace, slot.key[1], loaded.run, loaded.items
-        )
-        slot.version, slot.sizes = loaded.version, loaded.sizes
-        if loaded.tail:
-            slot.workflow.recall_tail(loaded.tail)
-
-    def _refuse_undecided(self, slot: Slot, error: ServiceError) -> None:
-        while slot.undecided:
-            slot.undecided.popleft().answer(error)
-        slot.needs, slot.conflicts = None, 0
-        self._decide(slot)
-
-    # Committing
+        await self._loader.load(_take(self._to_load, self._loads_due), self._database.read)
 
     def _want_commit(self, slot: Slot) -> None:
         self._to_commit[slot] = None
@@ -391,18 +321,18 @@ class Writer:
     async def _commit_once(self) -> None:
         await self._commits_due.wait()
         to_load = []
-        if self._is_shared:
+        if self._cache.is_shared:
             await self._pace.gather()
             to_load = _take(self._to_load, self._loads_due)
-            await self._load([slot for slot in to_load if slot.needs], self._database.read)
+            await self._loader.load([slot for slot in to_load if slot.needs], self._database.read)
         if self._to_lock:
             slot = next(iter(self._to_lock))
             del self._to_lock[slot]
             await self._commit_under_lock(slot)
         batch = self._seal(_take(self._to_commit, self._commits_due))
-        if self._to_lock or (self._is_shared and self._to_load):
+        if self._to_lock or (self._cache.is_shared and self._to_load):
             self._commits_due.set()
-        if self._is_shared:
+        if self._cache.is_shared:
             await self._commit_and_load(batch, [slot for slot in to_load if not slot.workflow])
         else:
             await self._commit(batch)
@@ -412,17 +342,17 @@ class Writer:
     async def _commit_and_load(self, batch: list[Sealed], to_load: list[Slot]) -> None:
         """In one round trip. If that fails, a load of their own tells the slots why."""
         self._pace.note_commit(len(batch) + len(to_load))
-        asked = self._begin_load(to_load)
+        asked = self._loader.begin(to_load)
         keys = [each.slot.key for each in asked]
         workflows = None
         if (rows := await self._commit(batch, keys)) is not None:
             with suppress(Exception):
                 workflows = store.assemble(keys, rows)
         if workflows is None:
-            await self._load(to_load, self._database.read)
+            await self._loader.load(to_load, self._database.read)
             return
         for each in asked:
-            self._end_load(each, workflows[each.slot.key])
+            self._loader.end(each, workflows[each.slot.key])
 
     def _seal(self, slots: list[Slot]) -> list[Sealed]:
         batch = []
@@ -432,12 +362,12 @@ class Writer:
             if workflow is None or not (slot.decided or slot.parked):
                 continue
             slot.committing, slot.decided = slot.decided, []
-            slot.confirmed_in, slot.read_in = self._alarms, 0
+            slot.confirmed_in, slot.read_in = self._cache.alarms, 0
             changes = workflow.take_changes()
             try:
                 write = store.prepare(workflow, changes, slot.version, slot.sizes)
             except Exception as error:
-                self._fail(slot, _refusal(error, "write_failed"))
+                self._fail(slot, refusal_for(error, "write_failed"))
                 continue
             mail = letters.addressed_to(workflow, changes.mail) if changes.mail else {}
             batch.append(Sealed(slot, workflow, write, changes, mail, slot.fence))
@@ -473,11 +403,11 @@ class Writer:
                 await run(store.versions([slot.key], lock=True))
                 slot.forget_state()
                 while slot.undecided and not slot.decided:
-                    await self._load([slot], run)
+                    await self._loader.load([slot], run)
                 batch = self._seal([slot])
                 current, _ = await run(plans.commit(batch, version))
         except Exception as error:
-            self._fail(slot, refusal := _refusal(error, "write_failed"))
+            self._fail(slot, refusal := refusal_for(error, "write_failed"))
             self._listener.commit_failed(refusal)
         else:
             self._conclude(batch, current, version)
@@ -514,7 +444,7 @@ class Writer:
 
     def _fail_all(self, batch: list[Sealed], error: Exception) -> None:
         # The commit may yet land, even after a re-read, so its operations cannot be redone here.
-        refusal = _refusal(error, "write_failed")
+        refusal = refusal_for(error, "write_failed")
         for sealed in batch:
             self._fail(sealed.slot, refusal)
         self._listener.commit_failed(refusal)
@@ -523,19 +453,12 @@ class Writer:
         slot.forget_state()
         slot.undecided.extendleft(slot.committing or ())
         slot.committing = None
-        self._refuse_undecided(slot, error)
+        self._loader.refuse(slot, error)
 
 
 def _waits_only_for_close(slot: Slot, open_run_id: str) -> bool:
     run = slot.workflow.current if slot.workflow else None
     return run is not None and run.run_id == open_run_id and all(o.for_close for o in slot.parked)
-
-
-def _refusal(error: Exception, event: str) -> ServiceError:
-    if isinstance(error, Unavailable):
-        return error
-    log.error(event, exc_info=error)
-    return ServiceError("internal error; the server's log has the cause")
 
 
 def _take(slots: dict[Slot, None], more: asyncio.Event) -> list[Slot]:
