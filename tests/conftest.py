@@ -11,12 +11,18 @@ that the tests describe the protocol and not merely Perdure. Start Temporal's wi
         --dynamic-config-value matching.numTaskqueueWritePartitions=1
 """
 
+import gc
 import uuid
 
 import pytest
 from temporalio.client import Client
 
+from perdure.api.collector import collect_less_often
 from tests.harness import Postgres, Server
+
+# These test what happens to a new database. For the others, PostgreSQL's tables are made already.
+BEGIN_WITHOUT_TABLES = {"store", "server", "security", "cluster", "faults"}
+BEGIN_WITHOUT_TABLES |= {"test_older_schemas.py", "test_recovery.py", "test_doctor.py"}
 
 
 def pytest_addoption(parser):
@@ -39,6 +45,11 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(_suits_oracle, items)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Thousands of collected tests would slow every collection of garbage.
+    collect_less_often()
+
+
 def _suits_oracle(item):
     fixtures = set(item.fixturenames)
     needs_perdure = item.get_closest_marker("perdure_only") or fixtures & {"server", "database"}
@@ -54,13 +65,16 @@ def postgres():
 
 def _new_database(backend, request):
     if backend == "postgres":
-        return request.getfixturevalue("postgres").create_database()
+        postgres = request.getfixturevalue("postgres")
+        if BEGIN_WITHOUT_TABLES.isdisjoint(request.node.path.parts[-2:]):
+            return postgres.create_migrated_database()
+        return postgres.create_database()
     return str(request.getfixturevalue("tmp_path_factory").mktemp("sqlite") / "perdure.db")
 
 
 @pytest.fixture
 def database(backend, request):
-    """What `--db` takes: the path of a SQLite file not yet made, or an empty database's URL."""
+    """What `--db` takes: the path of a SQLite file not yet made, or the URL of a database with no rows."""
     return _new_database(backend, request)
 
 

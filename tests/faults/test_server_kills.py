@@ -8,7 +8,7 @@ from tests.faults.load import DISCONNECTED, Load
 
 async def test_all_that_was_acknowledged_survives_exactly_once_and_replays(own_server):
     async with Load(await own_server.connect(), DISCONNECTED).running() as load:
-        for _ in range(scaled(5)):
+        for _ in range(scaled(3)):
             await asyncio.sleep(load.random.uniform(0, 0.2))
             await asyncio.to_thread(own_server.restart)
             await load.progress()

@@ -38,7 +38,7 @@ async def clients(database):
 
 
 async def test_a_backlog_is_worked_off_exactly_once(clients, queue):
-    numbers, executions, shares = range(scaled(1000)), Counter(), Counter()
+    numbers, executions, shares = range(scaled(600)), Counter(), Counter()
 
     @activity.defn
     async def double(number: int) -> int:

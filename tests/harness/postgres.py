@@ -11,10 +11,12 @@ import tempfile
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 import asyncpg
 
+from perdure.store import open_database
 from tests.harness.machine import free_port, missing
 
 # Debian and Homebrew keep the server's programs off PATH.
@@ -72,6 +74,22 @@ class Postgres:
         name = f"test_{uuid.uuid4().hex}"
         self.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def create_migrated_database(self):
+        """Like `create_database`, with Perdure's empty tables. Copying takes a fifth of the time."""
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {self._template}")
+        return self.url(name)
+
+    @cached_property
+    def _template(self):
+        async def migrate():
+            await (await open_database(self.url("migrated"))).close()
+
+        self.execute("CREATE DATABASE migrated")
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, migrate()).result()
+        return "migrated"
 
     def execute(self, statement, url=None):
         """Run one statement and return its rows. Works with or without a running event loop."""

@@ -16,7 +16,7 @@ def queues_sqlite(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def queues_postgres(postgres):
-    return postgres.create_database()
+    return postgres.create_migrated_database()
 
 
 @pytest.fixture

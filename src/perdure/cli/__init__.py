@@ -7,6 +7,8 @@ import sys
 
 from cyclopts import App, CycloptsError, Group, config
 
+from perdure.api.collector import collect_less_often
+
 # These may run for ever, or run their users' code. All others answer and end.
 LASTING = {"serve", "worker", "console", "feed", "isir"}
 
@@ -67,6 +69,7 @@ for _heading, _commands in COMMANDS.items():
 
 
 def main() -> None:
+    collect_less_often()
     if LASTING.isdisjoint(sys.argv[1:2]):
         # Nearly all that a short command allocates is modules. Searching those for garbage, as
         # they load and again at the exit, would be a third of its time.

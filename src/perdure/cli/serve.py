@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from perdure.api.collector import collect_less_often
 from perdure.cli import logs
 from perdure.cli.options import Port, Repeated
 from perdure.cli.stopping import on_stop
@@ -98,7 +97,6 @@ async def _serve(db: str, host: str, port: int, exposure: "Exposure", settings: 
     try:
         async with listen(engine, host, port, exposure) as address:
             gc.freeze()  # Modules never become garbage, so collections need not walk them.
-            collect_less_often()
             where = {"address": address, "console": exposure.console_url(address)}
             log.info("listening", extra=where | {"database": engine.node.database.name})
             if exposure.public_name(host) is not None and not exposure.tls_cert:
