@@ -74,7 +74,7 @@ def _new_database(backend, request):
 
 @pytest.fixture
 def database(backend, request):
-    """What `--db` takes: the path of a SQLite file not yet made, or the URL of a database with no rows."""
+    """What `--db` takes: the path of a SQLite file not yet made, or a new database's URL."""
     return _new_database(backend, request)
 
 

@@ -76,7 +76,7 @@ class Postgres:
         return self.url(name)
 
     def create_migrated_database(self):
-        """Like `create_database`, with Perdure's empty tables. Copying takes a fifth of the time."""
+        """Like `create_database`, with Perdure's tables, which are quicker to copy than to make."""
         name = f"test_{uuid.uuid4().hex}"
         self.execute(f"CREATE DATABASE {name} TEMPLATE {self._template}")
         return self.url(name)
