@@ -36,6 +36,7 @@ def in_fresh_process(function: Callable[..., Awaitable[Result]], *arguments: obj
 
 
 def _run(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+    os.dup2(2, 1)  # Temporal's SDK logs to standard output, which is for the figures.
     return uvloop.run(function(*arguments))
 
 
