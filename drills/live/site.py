@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import httpx
+from temporalio.client import Client
 
 from perdure.operator.remote import RemoteOperator
 from tests.harness import Postgres, Server, eventually
@@ -104,8 +105,17 @@ class Site:
 
     async def start(self) -> None:
         await together(Node.start, self.nodes)
+        await eventually(self._balancer_answers, PATIENCE_S)
         for worker in self.workers:
             worker.start()
+
+    async def _balancer_answers(self) -> bool:
+        """nginx shuns nodes that failed lately, and a worker that cannot connect exits."""
+        try:
+            await Client.connect(self.balancer.address)
+        except RuntimeError:
+            return False
+        return True
 
     async def by_duty(self) -> list[Node]:
         """The scheduler, and then the other node."""

@@ -151,7 +151,9 @@ class Standby(Postgres):
         self._primary = primary
 
     def promote(self):
-        assert self.execute("SELECT pg_promote()")[0][0]
+        # Not by `pg_promote()`, which the last of the recovery may cancel like any other query.
+        command = [self._programs / "pg_ctl", "promote", "-D", "data", "--wait", "--silent"]
+        subprocess.run(command, cwd=self._home, check=True, **self._account)
 
     def _initialise(self):
         if self._account:

@@ -87,4 +87,6 @@ def translate(error: RPCError) -> errors.ServiceError:
         kind: Any = getattr(error_details, packed.TypeName().rpartition(".")[2], None)
         if kind is not None:
             detail = kind.FromString(packed.value)
-    return _ERRORS.get(error.status, errors.ServiceError)(error.message, detail)
+    return _ERRORS.get(error.status, errors.ServiceError)(
+        error.message or error.status.name, detail
+    )
