@@ -60,6 +60,7 @@ async def test_two_nodes_work_through_a_pooler_and_leave_nothing_on_its_connecti
             left = await session.connection.execute(
                 "SELECT name FROM pg_prepared_statements UNION ALL"
                 " SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
+                " AND name <> 'application_name'"  # The pooler sets it for each of its clients.
             )
             session.connection.terminate()
             assert left == "SELECT 0"

@@ -1,11 +1,14 @@
 """What PostgreSQL makes of the store's statements: their plans, locks and number."""
 
 import asyncio
+from contextlib import suppress
 
 import asyncpg
 import pytest
 
+from perdure.api.errors import Unavailable
 from perdure.store import open_database, rewriting, sessions
+from perdure.store import postgres as backend
 from perdure.store import workflows as store
 from perdure.store.database import fetch
 from tests.harness import eventually
@@ -174,6 +177,77 @@ async def test_a_process_that_stops_reading_a_commits_reply_loses_its_locks(stor
 
     assert saving.cancel(), "it was the caller that gave up, which a paused one cannot"
     assert await other.fetchval("SELECT max(version) FROM workflows") == 1
+
+
+@pytest.fixture
+async def peer(postgres, stored, monkeypatch):
+    """Another process on the database, with little patience for locks."""
+    monkeypatch.setitem(backend.WRITING, "lock_timeout", "'50ms'")
+    monkeypatch.setattr(backend, "STALLED_S", 0.01)
+    await stored[1].execute("INSERT INTO workflows VALUES (1, 'mine', 1, '')")
+    database = await open_database(postgres.url(await stored[1].fetchval("SELECT current_catalog")))
+    yield database
+    await database.close()
+
+
+async def moves(database):
+    with suppress(Unavailable):
+        plan = store.save([write("mine", 1, run_id="mine")], 3, is_last=True)
+        return (await database.write(plan)).current
+
+
+@pytest.mark.parametrize("statement", ["prepared", "half read"])
+async def test_a_peer_ends_a_session_that_stalls_where_no_time_limit_applies(
+    stored, peer, monkeypatch, caplog, statement
+):
+    database, _ = stored
+    prepare, stalled, woken = sessions.Session.prepare, asyncio.Event(), asyncio.Event()
+    large = "SELECT repeat('x', 20000000)"
+
+    async def prepare_and_stall(session, sql):
+        prepared = await prepare(session, sql)
+        if sql == large:
+            transport = session.connection._transport
+            transport.pause_reading()
+            reply = asyncio.create_task(prepared.fetch()) if statement == "half read" else None
+            stalled.set()
+            await woken.wait()
+            transport.resume_reading()
+            await (reply or prepared.fetch())
+        return prepared
+
+    def commit():
+        yield from fetch("SET LOCAL tcp_user_timeout = 0")  # As it is on a Unix socket.
+        yield from store.save([write("mine", 1, run_id="mine")], 2)
+        yield from fetch(large)
+
+    monkeypatch.setattr(sessions.Session, "prepare", prepare_and_stall)
+    saving = asyncio.create_task(database.write(commit()))
+    await stalled.wait()
+
+    assert await eventually(lambda: moves(peer), 5) == {(1, "mine")}
+    assert "stalled_session_ended" in caplog.messages
+    woken.set()
+    with pytest.raises(Unavailable):
+        await saving
+
+
+async def test_a_peer_spares_other_programs_and_sessions_that_are_at_work(stored, peer):
+    database, other = stored
+    async with other.transaction():
+        await other.execute("SELECT FROM workflows FOR UPDATE")
+        await other.execute("SELECT pg_advisory_xact_lock(7)")
+        await other.prepare("SELECT 'it stalls here'")
+
+        def slow():
+            yield from store.save([write("slow", store.ABSENT, run_id="slow")], 2)
+            yield from fetch("SELECT pg_advisory_xact_lock(7)")
+
+        saving = asyncio.create_task(database.write(slow()))
+        for _ in range(3):
+            assert not await moves(peer)
+
+    await saving
 
 
 async def test_a_direct_connection_plans_a_statement_once(stored):

@@ -6,6 +6,7 @@ every transaction brings its own settings.
 """
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -17,7 +18,9 @@ from perdure.api.errors import DiskFull, Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import rewriting, schema
 from perdure.store.database import Plan, Race, Runner, Step, T, change, fetch
-from perdure.store.sessions import FAULTS, Hosts, Pool, Session, describe
+from perdure.store.sessions import APPLICATION, FAULTS, Hosts, Pool, Session, describe
+
+log = logging.getLogger("perdure.engine")
 
 DIALECT = {
     "text": 'TEXT COLLATE "C"',
@@ -44,6 +47,18 @@ HELD_COMMITS = (
     "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
     " AND query_start < clock_timestamp() - make_interval(secs => $1)"
 )
+# PostgreSQL has no time limit for a session that waits on its client in the middle of a statement:
+# between preparing and running it, or with a reply that a Unix socket or a proxy has no room for.
+# So whoever waits in vain for a lock ends those that are ours and have locked rows. Such a session
+# has not begun to commit, and its process takes the loss like that of any connection.
+STALLED_S = 4.0
+END_STALLED = (
+    "SELECT pid, client_addr::text, pg_terminate_backend(pid) FROM pg_stat_activity"
+    " WHERE datname = current_database() AND usename = current_user"
+    " AND split_part(application_name, ' ', 1) = $1 AND backend_xid IS NOT NULL"
+    " AND state = 'active' AND wait_event_type = 'Client'"
+    " AND query_start < clock_timestamp() - make_interval(secs => $2)"
+)
 
 SETTINGS = {
     "search_path": "perdure",
@@ -66,8 +81,8 @@ BY_KEY = SETTINGS | {
 WRITING = BY_KEY | {
     # A durable commit is not left to the server's own setting.
     "synchronous_commit": "on",
-    # A reply is sent with rows still locked. If this process stalls and does not read it, no other
-    # limit frees them. This one does, before those who wait for them give up.
+    # A reply is sent with rows still locked. If this process stalls and does not read it, this
+    # frees them before those who wait for them give up.
     "tcp_user_timeout": "'4s'",
 }
 BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED;"
@@ -228,8 +243,15 @@ class Postgres:
             if sqlstate.startswith(OUR_FAULT) and not isinstance(error, TAMPERING):
                 raise
             self._drop_idle()  # Or else each would have to be found dead in turn.
+            if pool is self._writes and isinstance(error, asyncpg.LockNotAvailableError):
+                await self._end_stalled()
             kind = DiskFull if isinstance(error, asyncpg.DiskFullError) else Unavailable
             raise kind(f"PostgreSQL: {describe(error)}") from error
+
+    async def _end_stalled(self) -> None:
+        with suppress(Unavailable):  # The next to wait in vain tries again.
+            for pid, client, _ in await self.read(fetch(END_STALLED, APPLICATION, STALLED_S)):
+                log.warning("stalled_session_ended", extra={"backend_pid": pid, "client": client})
 
     def _drop_idle(self) -> None:
         for pool in self._pools:

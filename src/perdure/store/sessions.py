@@ -32,6 +32,8 @@ HANGING_S = 1.5
 # A firewall may have forgotten a connection that was idle for longer.
 IDLE_S = 120
 STATEMENTS = 256
+# The first word of every session's `application_name`.
+APPLICATION = "perdure"
 # asyncpg changes a setting when it first meets an array type, so that is done here and rolled back.
 PROBE = (
     "SELECT pg_backend_pid(), current_setting('transaction_read_only') = 'on',"
@@ -151,7 +153,9 @@ def describe(error: BaseException) -> str:
 
 
 async def _connect(url: str) -> Session:
-    connection = await asyncpg.connect(url, statement_cache_size=0)
+    given = dict(parse_qsl(urlsplit(url).query)).get("application_name", "")
+    label = {"application_name": f"{APPLICATION} {given}".strip()}
+    connection = await asyncpg.connect(url, statement_cache_size=0, server_settings=label)
     try:
         # Asked, as a pooler may greet with what some earlier server told it.
         await connection.execute("BEGIN")
