@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -13,13 +14,13 @@ from temporalio.api.workflowservice import v1 as messages
 
 from perdure.api.errors import Unavailable
 from perdure.core import endings
-from perdure.core.time import SECOND
+from perdure.core.time import DAY, SECOND
 from perdure.core.topology import Topology
-from perdure.engine import duty
+from perdure.engine import duty, retention
 from perdure.store import duties
 from tests.harness import eventually
 from tests.schedules.conftest import definition
-from tests.workflows.commands import timer
+from tests.workflows.commands import complete, timer
 from tests.workflows.wire import names
 
 EVERY_SECOND = {"interval": [{"interval": timedelta(seconds=1)}]}
@@ -115,6 +116,43 @@ async def test_a_holder_that_closes_leaves_the_duty_vacant(open_engine, database
     await first.engine.close()
 
     assert await api.node.duty.holder() == (duties.VACANT, False)
+
+
+@pytest.fixture
+async def retaining(open_engine, tmp_path, monkeypatch):
+    """An engine on SQLite that has taken the duty, and whose retention works only when told to."""
+    monkeypatch.setattr(duty, "LOOK_S", 0.01)
+    monkeypatch.setattr(retention, "REST_S", 3600)
+    wire = await open_engine(tmp_path / "perdure.db")
+    hour = {"workflow_execution_retention_ttl": timedelta(hours=1)}
+    await wire.call("UpdateNamespace", config=hour)
+    await eventually(partial(lasts_past, wire.node, 0))
+    return wire
+
+
+async def lasts_past(node, instant):
+    lease, is_ours = await node.duty.holder()
+    return is_ours and lease.expires_at > instant
+
+
+async def test_on_sqlite_the_duty_is_kept_through_retentions_rests(retaining):
+    node = retaining.node
+    await retaining.begin(complete())
+    assert await node.retention.purge_once(node.clock.now() + DAY)
+
+    node.clock.advance(duty.LEASE)
+
+    await eventually(partial(lasts_past, node, node.clock.now()))
+
+
+async def test_on_sqlite_retention_with_nothing_to_do_leaves_the_duty_alone(retaining):
+    node = retaining.node
+    before = await node.duty.holder()
+    node.clock.advance(DAY)
+
+    await node.retention.purge_once(node.clock.now())
+
+    assert await node.duty.holder() == before
 
 
 async def test_duty_leaves_a_paused_holder_and_each_time_fires_once(start_nodes):

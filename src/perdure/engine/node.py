@@ -150,7 +150,8 @@ class Node:
         self.background.repeat(self._follow_settings_once)
         if self.duty.offered:
             # On SQLite each renewal would rouse every other process, so it waits for work.
-            self.background.repeat(partial(self.duty.keep_once, renew=self.wakeups.has_channels))
+            keep = partial(self.duty.keep_once, when_idle=self.wakeups.has_channels)
+            self.background.repeat(keep)
             self.background.repeat(self.tallies.sample_once)
         if not self.members.visiting:
             self.background.repeat(self.members.announce_once)

@@ -41,23 +41,24 @@ class Retention:
 
     async def serve_once(self) -> None:
         await asyncio.sleep(random.uniform(REST_S / 2, REST_S))
-        if any(each.retention or each.deleted_at for each in self._namespaces.known):
+        is_wanted = any(each.retention or each.deleted_at for each in self._namespaces.known)
+        if is_wanted and await self._duty.is_within_reach():
             while await self.purge_once(self._clock.now()):
                 pass
 
     async def purge_once(self, now: Instant) -> int:
-        """Delete a page of what is due in each namespace. Return how much that was."""
-        fence = await self._duty.hold()
-        if fence is None:
-            return 0
+        """Delete a page of what is due in each namespace. Return how much that was.
+
+        The duty is taken only once something is found, as taking it is a write.
+        """
         deleted = 0
         # Read afresh, so that a retention which was just made longer is honoured.
         for namespace in await self._namespaces.refresh():
             if namespace.deleted_at:
                 if now >= namespace.deleted_at + NOTICE:
-                    deleted += await self._dismantle(fence, namespace)
+                    deleted += await self._dismantle(namespace)
             elif namespace.retention:
-                deleted += await self._expire(fence, namespace, now - namespace.retention)
+                deleted += await self._expire(namespace, now - namespace.retention)
         return deleted
 
     async def expire(
@@ -77,25 +78,32 @@ class Retention:
             await self._database.write(projections.clear_remains(spared))
         return outcomes
 
-    async def _expire(self, fence: Fence, namespace: Namespace, before: Instant) -> int:
+    async def _expire(self, namespace: Namespace, before: Instant) -> int:
         runs = await self._database.read(summaries.closed_before(namespace.id, before, self.page))
-        if jobs := await self._database.read(batches.closed_before(namespace.id, before, PAGE)):
+        jobs = await self._database.read(batches.closed_before(namespace.id, before, PAGE))
+        if not ((runs or jobs) and (fence := await self._duty.hold())):
+            return 0
+        if jobs:
             await self._database.write(fence.guard(batches.remove(namespace.id, jobs)))
         return len(jobs) + _deleted(await self.expire(namespace, runs, before, fence))
 
-    async def _dismantle(self, fence: Fence, namespace: Namespace) -> int:
+    async def _dismantle(self, namespace: Namespace) -> int:
         # The row stays, so that its ID is never given to another. A new name frees the old one.
         retired_name = f"deleted-{namespace.uuid}"
-        if namespace.name != retired_name:
+        has_name = namespace.name != retired_name
+        tables = await self._database.read(retention.bulky_tables_with_rows(namespace.id))
+        runs = await self._database.read(retention.any_runs(namespace.id, self.page))
+        if not ((has_name or tables or runs) and (fence := await self._duty.hold())):
+            return 0
+        if has_name:
             await self._database.write(fence.guard(retention.clear_namespace(namespace.id)))
             await self._namespaces.change(
                 namespace, lambda found: replace(found, name=retired_name)
             )
         rows = 0
-        for table in await self._database.read(retention.bulky_tables_with_rows(namespace.id)):
+        for table in tables:
             page = retention.clear_page(namespace.id, table)
             rows += await self._database.write(fence.guard(page))
-        runs = await self._database.read(retention.any_runs(namespace.id, self.page))
         return rows + _deleted(await self._delete(fence, namespace, runs, None))
 
     async def _delete(
