@@ -18,7 +18,7 @@ from temporalio.api.workflowservice import v1 as rpc
 import perdure
 from drills import orders
 from drills.ledger import Entry
-from perdure.operator import projections, repair
+from perdure.operator import passes
 from perdure.operator.operations import Operator
 from perdure.testing.replay import replay_events
 
@@ -100,12 +100,12 @@ async def check(
 
 async def ask_upkeep(operator: Operator) -> list[Finding]:
     """Neither a rebuild nor a repair may find work. A repair looks only at runs that are open."""
-    rebuild = await projections.whole_rebuild(operator, needs_rebuild=True, dry_run=True)
+    rebuild = await passes.whole_rebuild(operator, needs_rebuild=True, dry_run=True)
     findings = [
         Finding(MISPROJECTED, "", f"a rebuild finds {flaw} in {runs} runs")
         for flaw, runs in rebuild.found.items()
     ]
-    mended = await repair.whole_pass(operator)
+    mended = await passes.whole_repair(operator)
     for each in mended.repairs:
         findings.append(Finding(STRANDED, each.workflow_id, f"a repair restored {each.restored}"))
     for each in [*mended.missing_run_failures, *mended.existing_task_failures]:

@@ -18,7 +18,7 @@ from perdure.feeds.operations import replay_feed
 from perdure.isir import sync
 from perdure.isir.lookup import isir_lookup
 from perdure.isir.service import Service
-from perdure.operator.operations import LocalOperator
+from perdure.operator.desk import LocalOperator
 from tests.isir.messages import reply
 from tests.isir.register import Answer, Register
 

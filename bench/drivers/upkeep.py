@@ -9,9 +9,8 @@ from bench.drivers import growth
 from bench.drivers.interfaces import timed
 from bench.systems import Target
 from bench.workloads import expect
-from perdure.operator.projections import whole_rebuild
+from perdure.operator.passes import whole_rebuild, whole_repair
 from perdure.operator.remote import RemoteOperator
-from perdure.operator.repair import whole_pass
 
 # Of the runs, one in this many is damaged.
 DAMAGED_ONE_IN = 10
@@ -37,7 +36,7 @@ async def mend(server: Target, runs: int) -> dict[str, float]:
         operator = RemoteOperator(client, "default", None)
         rebuild = await timed(times_ms, "a rebuild", whole_rebuild(operator, needs_rebuild=True))
         expect(rebuild.rebuilt, damaged, "counting the rebuilt runs")
-        repair = await timed(times_ms, "a repair pass", whole_pass(operator))
+        repair = await timed(times_ms, "a repair pass", whole_repair(operator))
         expect(repair.repaired_missing_tasks, damaged, "counting the repaired runs")
         left = await whole_rebuild(operator, needs_rebuild=True, dry_run=True)
         expect(left.rebuilt, 0, "counting the runs that still need a rebuild")

@@ -19,9 +19,8 @@ from bench.systems import Target
 from bench.workloads import WORKLOADS, expect, numbers
 from perdure.core.time import SECOND
 from perdure.engine import Engine
-from perdure.operator.health import read_health
-from perdure.operator.operations import LocalOperator
-from perdure.operator.stats import read_stats
+from perdure.operator.desk import LocalOperator
+from perdure.operator.routes import read_health, read_stats
 from perdure.store import summaries, workflows
 from perdure.store.database import Plan, change, fetch
 

@@ -11,7 +11,7 @@ from drills.checker import Finding
 from drills.ledger import Entry
 from drills.simulation.fleet import QUEUE, Fleet
 from drills.simulation.world import Odds, World
-from perdure.operator.operations import LocalOperator
+from perdure.operator.desk import LocalOperator
 
 ORDERS = 3
 STORM_S = 20

@@ -23,7 +23,7 @@ from drills.soak import readings
 from drills.soak.mixed import complaints
 from drills.soak.record import Sample
 from drills.soak.site import PERDURE, QUEUE, Site, serving
-from perdure.operator.stats import read_stats
+from perdure.operator.routes import read_stats
 from perdure.sdk.remote import RemoteService
 
 STARTERS = POLLERS = 8

@@ -14,7 +14,7 @@ from drills.soak import readings, upkeep
 from drills.soak.record import CYCLES, Plan, Record
 from drills.soak.site import BUILD_ID, QUEUE, Site, serving, working
 from drills.soak.traffic import Traffic
-from perdure.operator.health import read_health
+from perdure.operator.routes import read_health
 from perdure.store.database import fetch
 from tests.harness.process import PERDURE, ROOT
 

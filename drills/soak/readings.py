@@ -11,8 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from bench.processes import cpu_s
 from drills.soak.record import Sample
 from drills.soak.site import Site
-from perdure.operator.health import read_health
-from perdure.operator.stats import read_stats
+from perdure.operator.routes import read_health, read_stats
 from perdure.store.database import fetch
 from perdure.store.tallies import LAST_MINUTE
 

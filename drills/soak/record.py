@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from perdure.operator.recovery import RecoveryEvidence
+from perdure.operator.reports.recovery import RecoveryEvidence
 
 # The traffic repeats, so that like is compared with like. The first cycle fills the caches.
 CYCLES = 5

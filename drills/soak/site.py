@@ -14,7 +14,7 @@ from msgspec.structs import replace
 import perdure
 from perdure.core.time import SECOND
 from perdure.operator.remote import RemoteOperator
-from perdure.operator.workers import list_workers
+from perdure.operator.routes import list_workers
 from perdure.store import namespaces, open_database
 from perdure.store.database import Database
 from tests.harness import Postgres, Server, eventually, free_port

@@ -12,8 +12,8 @@ from drills import checker, orders
 from drills.ledger import Entry
 from drills.soak.record import Record
 from drills.soak.site import QUEUE, Site
-from perdure.operator.runs.commands import archive_run
-from perdure.operator.runs.export import checksum_of, export_history
+from perdure.operator.routes import archive_run, export_history
+from perdure.operator.runs.export import checksum_of
 
 # An order that takes longer is a fault.
 PATIENCE_S = 120

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 from drills.soak.record import CYCLES, Record
 from drills.soak.site import QUEUE, Site
-from perdure.operator.projections import rebuild_projections
-from perdure.operator.repair import repair_pass
+from perdure.operator.routes import rebuild_projections, repair_pass
 from perdure.store.database import change
 from tests.harness.process import run_perdure
 

@@ -11,9 +11,8 @@ import perdure
 from perdure import feeds
 from perdure.core.topology import Topology
 from perdure.engine import Engine, Settings, credentials
-from perdure.operator.operations import LocalOperator
-from perdure.operator.queue_controls import set_breaker
-from perdure.operator.runs.listing import list_runs
+from perdure.operator.desk import LocalOperator
+from perdure.operator.routes import list_runs, set_breaker
 from perdure.sdk.connection import Connection
 from perdure.server import listen
 from tests.harness import eventually

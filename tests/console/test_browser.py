@@ -19,7 +19,7 @@ from perdure.api.errors import Unavailable
 from perdure.core.credentials import Role
 from perdure.engine import credentials
 from perdure.feeds.operations import get_review_item
-from perdure.operator.queues import describe_task_queue
+from perdure.operator.routes import describe_task_queue
 from perdure.server import Console, Exposure
 from perdure.server.listener import serving
 from tests.console.shop import open_shop

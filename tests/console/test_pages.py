@@ -13,8 +13,7 @@ from perdure.core import contracts
 from perdure.core.credentials import Role
 from perdure.core.time import SECOND
 from perdure.operator import stats
-from perdure.operator.queues import describe_task_queue
-from perdure.operator.runs.details import describe_run
+from perdure.operator.routes import describe_run, describe_task_queue
 from perdure.server import CannotListen, Exposure, keyring
 from perdure.server.console.apart import listen_apart
 from perdure.server.console.pages import workflows
@@ -323,17 +322,19 @@ async def test_console_apart_has_only_its_users_authority(browser, empty):
         assert (await browser.get(root, headers={"Host": "rebound.example"})).status_code == 403
 
 
-async def test_denied_action_is_recorded_wherever_the_console_runs(browser, empty):
+@pytest.mark.parametrize("action", ["terminate_run", "decide_review_item"])
+async def test_denied_action_is_recorded_wherever_the_console_runs(browser, empty, action):
     token = await lock(empty, browser, Role.READER)
     async with apart(empty.address) as root:
         for console in (empty.url(), root):
             page = html.fromstring((await browser.submit(console, "sign-in", token=token)).text)
-            form = dict(page.forms[0].form_values()) | {"reason": "fraud"}
-            reply = await browser.post(f"{console}terminate_run?id=order-1", data=form)
+            form = dict(page.forms[0].form_values()) | {"reason": "fraud", "note": "fraud"}
+            about = "id=order-1&feed=bank&item=order-1&decision=approve"
+            reply = await browser.post(f"{console}{action}?{about}", data=form)
             assert (reply.status_code, "needs the role operator" in reply.text) == (403, True)
     entries = await empty.engine.node.database.search(audit.newest(10, target="order-1"))
     told = [(each.action, each.outcome, "fraud" in each.details) for each in entries]
-    assert told == [("terminate_run", "permission_denied", True)] * 2
+    assert told == [(action, "permission_denied", True)] * 2
 
 
 async def test_console_apart_says_when_its_server_is_away(browser):

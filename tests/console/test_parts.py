@@ -7,7 +7,7 @@ import pytest
 
 from perdure.api.contracts import Argument
 from perdure.api.errors import InvalidArgument
-from perdure.operator.series import Point, Series
+from perdure.operator.reports.metrics import Point, Series
 from perdure.server.console import arguments, charts, wording
 from perdure.server.console.routing import Visit
 

@@ -1,4 +1,5 @@
-from perdure.core.breaker import Breaker, State
+from perdure.api.vocabulary import BreakerState
+from perdure.core.breaker import Breaker
 from perdure.core.time import DAY, SECOND
 
 NOW = 1000 * DAY
@@ -12,9 +13,9 @@ def failing(times, breaker=None):
 
 
 def test_opens_on_the_fifth_failure_in_a_row():
-    assert failing(4).state(NOW) is State.CLOSED
+    assert failing(4).state(NOW) is BreakerState.CLOSED
     assert failing(4, failing(4).succeeded()).allows(NOW)
-    assert failing(5).state(NOW) is State.OPEN
+    assert failing(5).state(NOW) is BreakerState.OPEN
     assert not failing(5).allows(NOW + 30 * SECOND - 1)
 
 
@@ -22,10 +23,10 @@ def test_one_probe_goes_after_the_cooldown_and_its_outcome_decides():
     later = NOW + 30 * SECOND
     assert failing(5).allows(later)
     probing = failing(5).attempted(later)
-    assert (probing.state(later), probing.allows(later)) == (State.HALF_OPEN, False)
+    assert (probing.state(later), probing.allows(later)) == (BreakerState.HALF_OPEN, False)
     assert probing.succeeded() == Breaker()
     reopened = probing.failed(later + SECOND)
-    assert reopened.state(later + SECOND) is State.OPEN
+    assert reopened.state(later + SECOND) is BreakerState.OPEN
     assert (reopened.opened_at, reopened.probe_at) == (NOW, later + 31 * SECOND)
 
 

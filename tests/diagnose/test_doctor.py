@@ -10,8 +10,7 @@ from perdure.core.limits import MIB
 from perdure.core.time import SECOND
 from perdure.core.topology import Topology
 from perdure.engine import Engine, Settings
-from perdure.operator.doctor import diagnose
-from perdure.operator.nodes import list_nodes
+from perdure.operator.routes import diagnose, list_nodes
 from perdure.store import probes
 from tests.diagnose.conftest import Watch
 from tests.workflows.commands import complete

@@ -11,8 +11,9 @@ from perdure.core.credentials import Role
 from perdure.core.time import SECOND
 from perdure.engine import Settings, credentials
 from perdure.operator import alerts, backups, findings, restores
-from perdure.operator.findings import Alert, Check, Findings, Metric
-from perdure.operator.queue_controls import limit_task_queue
+from perdure.operator.findings import Findings, Metric
+from perdure.operator.reports.health import Alert, Check
+from perdure.operator.routes import limit_task_queue
 from tests.diagnose.conftest import QUEUE, Watch, samples_of
 from tests.engine.conftest import EngineWire
 from tests.harness import eventually

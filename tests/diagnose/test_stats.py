@@ -8,8 +8,8 @@ import pytest
 from perdure.core.time import SECOND
 from perdure.core.topology import Topology
 from perdure.engine import Settings
-from perdure.operator import builds, run_totals
-from perdure.operator.queue_controls import pause_task_queue
+from perdure.operator import routes, run_totals
+from perdure.operator.routes import pause_task_queue
 from tests.diagnose.conftest import QUEUE, Watch
 from tests.harness import eventually
 from tests.operator.test_queues import stop_deadlines
@@ -131,7 +131,7 @@ async def test_a_build_without_workers_blocks_its_runs(stored_watch):
 
     run = await wire.start()
     await old.step()
-    await wire.site.remote(builds.drain_build, QUEUE, "1")
+    await wire.site.remote(routes.drain_build, QUEUE, "1")
     assert pick((await wire.metrics())["workers"], *counts) == (2, 1, 0)
     health = await wire.health()
     assert (health["status"], health["categories"]["correctness"]["status"]) == ("warning",) * 2

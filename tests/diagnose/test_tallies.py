@@ -7,7 +7,7 @@ from perdure.core import marks
 from perdure.core.marks import Mark
 from perdure.core.time import DAY, SECOND
 from perdure.engine import Engine
-from perdure.operator.series import read_series
+from perdure.operator.routes import read_series
 from tests.engine.conftest import EngineWire
 from tests.workflows.commands import activity, complete, fail
 

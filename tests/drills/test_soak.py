@@ -10,7 +10,7 @@ from drills.soak.crowd import Crowd, press
 from drills.soak.mixed import complaints, soak
 from drills.soak.record import CYCLES, Plan, Record
 from drills.soak.series import RATES
-from perdure.operator.recovery import BackupRecord, RecoveryEvidence, RestoreRecord
+from perdure.operator.reports.recovery import BackupRecord, RecoveryEvidence, RestoreRecord
 
 PLAN = Plan()
 LEVELS = {"node's memory, MB": 90, "worker's memory, MB": 80, "database, MB": 4}

@@ -5,7 +5,7 @@ from perdure import feeds
 from perdure.api.errors import Unavailable
 from perdure.feeds import reactions
 from perdure.feeds.operations import list_review_items
-from perdure.operator.namespaces import update_namespace
+from perdure.operator.routes import update_namespace
 from tests.feeds.bank import Bank, payment
 from tests.feeds.conftest import skip
 from tests.harness import eventually

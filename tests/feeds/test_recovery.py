@@ -5,8 +5,8 @@ from perdure import feeds
 from perdure.engine.retention import NOTICE
 from perdure.feeds.operations import decide_review_item
 from perdure.operator.backups import back_up
-from perdure.operator.namespaces import create_namespace, delete_namespace
 from perdure.operator.restores import restore
+from perdure.operator.routes import create_namespace, delete_namespace
 from perdure.sdk.connection import Connection
 from perdure.store import retention
 from perdure.store.database import change, fetch

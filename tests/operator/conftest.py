@@ -8,7 +8,7 @@ import pytest
 
 import perdure
 from perdure.engine import Engine
-from perdure.operator.operations import LocalOperator
+from perdure.operator.desk import LocalOperator
 from perdure.operator.remote import RemoteOperator
 from perdure.sdk.connection import Connection
 from perdure.server import listen

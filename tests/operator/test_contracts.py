@@ -9,11 +9,17 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 import perdure
 from perdure.engine import Caller
-from perdure.operator.operations import Desk
+from perdure.operator.desk import Desk
+from perdure.operator.routes import (
+    backfill_contracts,
+    describe_run,
+    query_run,
+    read_contract,
+    reset_run,
+    signal_run,
+    start_run,
+)
 from perdure.operator.runs import contracts
-from perdure.operator.runs.commands import query_run, reset_run, signal_run, start_run
-from perdure.operator.runs.contracts import backfill_contracts, read_contract
-from perdure.operator.runs.details import describe_run
 from perdure.sdk.contracts import MOST_COMMANDS, Declarations
 from tests.harness import eventually
 from tests.operator.shop import SHOP, pack

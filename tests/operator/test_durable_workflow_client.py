@@ -4,7 +4,7 @@ import pytest
 from durable_workflow import Client, errors
 
 import perdure
-from perdure.operator.runs.commands import start_run
+from perdure.operator.routes import start_run
 from tests.operator.shop import SHOP
 
 

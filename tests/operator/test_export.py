@@ -17,7 +17,7 @@ from temporalio.common import RetryPolicy
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 
 import perdure
-from perdure.operator.runs.commands import start_run
+from perdure.operator.routes import start_run
 from perdure.operator.runs.payloads import payload_of
 from perdure.operator.runs.redaction import HIDDEN, hide_fields
 from perdure.testing import replay

@@ -1,7 +1,7 @@
 """One function gives the same answers in process and over HTTP."""
 
 import json
-from typing import Annotated
+from typing import Annotated, get_type_hints
 
 import pytest
 from msgspec import Meta
@@ -9,9 +9,11 @@ from msgspec import Meta
 from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
 from perdure.core.credentials import Role
 from perdure.operator import operations
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
+from perdure.operator.operations import operation
 from perdure.operator.remote import RemoteOperator
 from perdure.operator.reports import Report
+from perdure.server.catalogue import OPERATIONS
 from perdure.store import audit
 
 
@@ -35,6 +37,11 @@ def echoes():
     yield made
     for each in made:
         operations.OPERATIONS.remove(each)
+
+
+def test_each_declared_reply_is_what_its_function_returns():
+    returned = {each.name: get_type_hints(each.function)["return"] for each in OPERATIONS}
+    assert {each.name: each.reply for each in OPERATIONS} == returned
 
 
 @pytest.mark.parametrize("name", ["a/b", "100%25 žluťoučký", "..", "a?b#c", "again/again"])

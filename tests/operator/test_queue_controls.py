@@ -17,7 +17,8 @@ from perdure.api.errors import InvalidArgument, NotFound
 from perdure.core.records import Queue, QueueKind
 from perdure.engine import permits
 from perdure.operator import queue_controls as controls
-from perdure.operator.queues import describe_task_queue
+from perdure.operator import routes
+from perdure.operator.routes import describe_task_queue
 from perdure.sdk import presence
 from perdure.store import meters
 from tests.engine.conftest import EngineWire
@@ -63,7 +64,7 @@ async def test_an_embedded_worker_is_saturated_and_then_throttled(memory_site, w
         [worker] = [each for each in found.pollers if each.build_id == "7"]
         assert (worker.max_concurrent_activity_tasks, worker.task_kinds) == (2, ["activity"])
 
-        found = await site.remote(controls.limit_task_queue, QUEUE, max_active_leases=2)
+        found = await site.remote(routes.limit_task_queue, QUEUE, max_active_leases=2)
         state = found.admission.activity_tasks
         assert (found.status, state.server_max_active_leases_per_queue) == ("throttled", 2)
         assert state.server_active_lease_count == 2 and state.server_lock_required
@@ -103,7 +104,7 @@ async def test_a_capped_queue_is_unavailable_while_its_lock_is_held(
     open_site, database, monkeypatch
 ):
     site, other = await open_site(database), await open_site(database)
-    await site.local(controls.limit_task_queue, QUEUE, 2)
+    await site.local(routes.limit_task_queue, QUEUE, 2)
     with monkeypatch.context() as patch:
         patch.setattr(permits, "LOCK_PATIENCE_S", 0.05)
         node = other.engine.node
@@ -121,7 +122,7 @@ async def test_the_durable_workflow_client_steers_builds(memory_site, wire):
     old, new = await two_builds(wire)
     run = await wire.start()
     await old.step()
-    await memory_site.local(controls.limit_namespace, 5, 100)
+    await memory_site.local(routes.limit_namespace, 5, 100)
     async with durable_workflow.Client(f"http://{memory_site.address}") as client:
         [listed] = (await client.list_task_queues()).task_queues
         state = listed.admission.activity_tasks
@@ -161,13 +162,13 @@ async def test_bad_controls_change_nothing(memory_site):
     ask = memory_site.remote
     for arguments in [(), (-1,), ("many",), (1, 1, "query")]:
         with pytest.raises(InvalidArgument):
-            await ask(controls.limit_task_queue, QUEUE, *arguments)
+            await ask(routes.limit_task_queue, QUEUE, *arguments)
     with pytest.raises(InvalidArgument, match="name"):  # It would stand for the namespace.
-        await memory_site.local(controls.pause_task_queue, "")
+        await memory_site.local(routes.pause_task_queue, "")
     with pytest.raises(InvalidArgument, match="threshold"):
-        await ask(controls.set_breaker, QUEUE, "Charge", 0)
+        await ask(routes.set_breaker, QUEUE, "Charge", 0)
     with pytest.raises(NotFound, match="no breaker"):
-        await ask(controls.remove_breaker, QUEUE, "Charge")
+        await ask(routes.remove_breaker, QUEUE, "Charge")
     assert not memory_site.engine.node.catalog.settings
 
 

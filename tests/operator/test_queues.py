@@ -8,8 +8,7 @@ import pytest
 from perdure.core.routing import BUCKETS, bucket_of
 from perdure.core.time import SECOND
 from perdure.engine import Settings, census
-from perdure.operator.builds import drain_build
-from perdure.operator.queues import describe_task_queue, list_task_queues
+from perdure.operator.routes import describe_task_queue, drain_build, list_task_queues
 from tests.engine.conftest import EngineWire
 from tests.harness import eventually
 from tests.queues.fleet import Build, two_builds

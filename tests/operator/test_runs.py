@@ -6,22 +6,23 @@ import pytest
 
 import perdure
 from perdure.api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
-from perdure.operator.projections import rebuild_projections
-from perdure.operator.runs.commands import (
+from perdure.operator.routes import (
     archive_run,
     cancel_run,
+    describe_run,
+    explain_run,
+    list_runs,
+    list_workflow_runs,
     query_run,
+    read_history,
+    read_timeline,
+    rebuild_projections,
     reset_run,
     signal_run,
     start_run,
     terminate_run,
     update_run,
 )
-from perdure.operator.runs.details import describe_run
-from perdure.operator.runs.history import read_history
-from perdure.operator.runs.listing import list_runs, list_workflow_runs
-from perdure.operator.runs.timeline import read_timeline
-from perdure.operator.runs.why import explain_run
 from perdure.server.policy import LEAST_ROLE
 from perdure.store.database import change
 from tests.operator.shop import SHOP, order, rounds

@@ -5,7 +5,7 @@ from temporalio.api.schedule.v1 import ScheduleSpec
 
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.core.schedules.specs import canonical
-from perdure.operator.schedules import (
+from perdure.operator.routes import (
     describe_schedule,
     list_schedules,
     pause_schedule,

@@ -18,17 +18,21 @@ from perdure.core.records import Queue, QueueKind
 from perdure.core.time import SECOND
 from perdure.engine import permits
 from perdure.engine.roster import RECONNECTS_WITHIN
-from perdure.operator import queue_controls
-from perdure.operator.builds import drain_build
-from perdure.operator.operations import LocalOperator
-from perdure.operator.queues import describe_task_queue
-from perdure.operator.repair import repair_workflow
+from perdure.operator import routes
+from perdure.operator.desk import LocalOperator
+from perdure.operator.routes import (
+    describe_run,
+    describe_task_queue,
+    drain_build,
+    explain_run,
+    list_runs,
+    read_timeline,
+    repair_workflow,
+    signal_run,
+    start_run,
+    terminate_run,
+)
 from perdure.operator.runs import stuck
-from perdure.operator.runs.commands import signal_run, start_run, terminate_run
-from perdure.operator.runs.details import describe_run
-from perdure.operator.runs.listing import list_runs
-from perdure.operator.runs.timeline import read_timeline
-from perdure.operator.runs.why import explain_run
 from perdure.sdk.connection import Connection
 from perdure.store import meters
 from tests.engine.conftest import EngineWire
@@ -205,7 +209,7 @@ async def test_the_queues_limits_cannot_be_locked(open_site, postgres, monkeypat
     url = postgres.create_database()
     site, other = await open_site(url), await open_site(url)
     wire, row = EngineWire(site.engine, "shop"), Queue(1, QueueKind.ACTIVITY, "shop")
-    await site.local(queue_controls.limit_task_queue, "shop", 2)
+    await site.local(routes.limit_task_queue, "shop", 2)
     run = await wire.begin(activity(wire))
     monkeypatch.setattr(permits, "LOCK_PATIENCE_S", 0.05)
     await other.engine.node.database.write(meters.lock([row]))
@@ -249,12 +253,12 @@ async def test_limits_pauses_and_builds(memory_site):
     site, ask = memory_site, memory_site.local
     code, options = [calls, linger], {"build_id": "v1", "grace": timedelta(0)}
     async with perdure.Worker(site.client, "shop", code, **options):
-        await ask(queue_controls.limit_task_queue, "shop", 1)
+        await ask(routes.limit_task_queue, "shop", 1)
         await ask(start_run, "calls", "shop", "a", ["linger"])
         await why(site, "a", "activity_running", is_stuck=False)
         await ask(start_run, "calls", "shop", "b", ["linger"])
         assert "limit of 1" in await why(site, "b", "throttled", is_stuck=False)
-        await ask(queue_controls.pause_task_queue, "shop", "activity", "stocktaking")
+        await ask(routes.pause_task_queue, "shop", "activity", "stocktaking")
         assert "stocktaking" in await why(site, "b", "queue_paused", is_stuck=True)
         await ask(drain_build, "shop", "v1")
         await ask(start_run, "calls", "shop", "c", ["linger"])
@@ -276,7 +280,7 @@ async def test_no_worker_has_the_build(site):
 
 
 async def test_an_activity_retries_until_its_breaker_opens(site):
-    await site.local(queue_controls.set_breaker, "shop", "charge", 1)
+    await site.local(routes.set_breaker, "shop", "charge", 1)
     async with perdure.Worker(site.client, "shop", [calls, charge]):
         run = await site.client.start(calls, "charge", id="a", queue="shop")
         said = await why(site, "a", "activity_retrying", is_stuck=True)

@@ -154,7 +154,11 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             (("list", "--query", "Custmer = 1", *here), "invalid filter"),
             (("list", "--stuck", "--failed", *here), "not both"),
             (("list", "--address", nowhere), "cannot reach"),
-            (("list", "--address", "127.0.0.1:99999"), "a port is at most"),
+            (("list", "--address", "127.0.0.1:99999"), "out of range"),
+            (("list", "--address", "my server:7233"), "is not HOST:PORT"),
+            (("list", "--address", "a..b:7233"), "is not HOST:PORT"),
+            (("list", "--address", f"{here[1]}/elsewhere"), "HTTP 404"),
+            (("list", "--address", f"https://{here[1]}"), "cannot reach"),
             (("list", "--db", tmp_path / "typo.db"), "typo.db"),
             (("list", "--db", ""), "--db is empty"),
             (("list", "--address", ""), "--address is empty"),
@@ -165,6 +169,31 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             assert (said in line, "\n" in line, printed) == (True, False, ""), line
     assert list(tmp_path.iterdir()) == []
     assert await memory_site.client.count() == 0
+
+
+async def test_a_command_for_a_server_loads_no_engine(memory_site):
+    program = """
+import contextlib, sys
+from perdure import cli
+for line in sys.argv[2:]:
+    with contextlib.suppress(SystemExit):
+        cli.app([*line.split(), "--address", sys.argv[1]])
+    heavy = {"perdure.engine", "perdure.store", "temporalio", "google", "httpx", "asyncio"}
+    assert heavy.isdisjoint(sys.modules), line
+"""
+    lines = [
+        "workflow start basket 1 --queue shop --id a",
+        *(f"workflow {words}" for words in ("list", "signal a b", "why a", "show a", "repair a")),
+        *(f"workflow {words} a" for words in ("cancel", "terminate", "archive")),
+        *(f"task-queue {words}" for words in ("list", "describe shop", "builds shop")),
+        *(f"server {words}" for words in ("health", "info", "nodes", "workers")),
+        *("history-export a", "namespace create b", "namespace retention 9d"),
+        "system operator-metrics",
+    ]
+    command = [sys.executable, "-c", program, memory_site.address, *lines]
+    ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert "Archived 'a'" in ended.stdout
 
 
 def test_a_short_command_does_not_search_its_modules_for_garbage():

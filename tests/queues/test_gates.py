@@ -9,10 +9,10 @@ import pytest
 
 from perdure.api.errors import NotFound
 from perdure.core.time import SECOND
-from perdure.operator import builds
 from perdure.operator import queue_controls as controls
-from perdure.operator.operations import LocalOperator
-from perdure.operator.queues import describe_task_queue
+from perdure.operator import routes
+from perdure.operator.desk import LocalOperator
+from perdure.operator.routes import describe_task_queue
 from perdure.store.database import fetch
 from tests.harness import eventually
 from tests.queues.fleet import GLANCE, Build, on_queue
@@ -58,7 +58,7 @@ async def take_exactly(count, wires, kind="activity"):
 
 async def test_two_leases_hold_through_timeouts_terminations_and_a_crash(wires, open_wire, queue):
     chance, peaks, runs, finished = random.Random(6), [], [], set()
-    await ask(wires, controls.limit_task_queue, queue, 2)
+    await ask(wires, routes.limit_task_queue, queue, 2)
     count = "SELECT count(*) FROM pending WHERE stage = 3 AND queue_kind = 2 AND home = $1"
 
     def watch(wire):
@@ -134,7 +134,7 @@ async def test_two_leases_hold_through_timeouts_terminations_and_a_crash(wires, 
 
 
 async def test_the_commit_refuses_a_lease_that_its_process_saw_room_for(wires, queue):
-    await ask(wires, controls.limit_task_queue, queue, 3)
+    await ask(wires, routes.limit_task_queue, queue, 3)
     await wires[0].begin(*(activity(wires[0], str(n)) for n in range(8)))
     first = await wires[0].poll_activity()
     await take_exactly(2, wires[1:])
@@ -146,19 +146,19 @@ async def test_the_commit_refuses_a_lease_that_its_process_saw_room_for(wires, q
 
 
 async def test_a_namespace_has_one_cap_for_all_its_queues(wires, queue):
-    await ask(wires, controls.limit_namespace, max_active_leases=3)
+    await ask(wires, routes.limit_namespace, max_active_leases=3)
     apart = [wires[0], on_queue(wires[1], f"{queue}-b")]
     await wires[0].begin(*(activity(w, f"{w.queue}{n}") for w in apart for n in range(4)))
     await take_exactly(3, apart)
     state = (await ask(wires, describe_task_queue, queue)).admission.activity_tasks
     assert (state.status, state.server_namespace_active_lease_count) == ("throttled", 3)
-    await ask(wires, controls.limit_namespace, max_active_leases="unlimited")
+    await ask(wires, routes.limit_namespace, max_active_leases="unlimited")
     await take_exactly(5, [*apart, *apart])
 
 
 @pytest.mark.parametrize("whole", [False, True])
 async def test_no_minute_has_more_dispatches_than_the_limit(wires, queue, whole):
-    limit = (controls.limit_namespace,) if whole else (controls.limit_task_queue, queue)
+    limit = (routes.limit_namespace,) if whole else (routes.limit_task_queue, queue)
     await ask(wires, *limit, max_dispatches_per_minute=3)
     await wires[0].begin(activity(wires[0], "first"))
     await wires[1].poll_activity()
@@ -178,7 +178,7 @@ async def test_no_minute_has_more_dispatches_than_the_limit(wires, queue, whole)
 
 async def test_no_shortcut_gets_round_a_cap(wire, queue):
     for kind in ("workflow", "activity"):
-        await ask([wire], controls.limit_task_queue, queue, 1, kind=kind)
+        await ask([wire], routes.limit_task_queue, queue, 1, kind=kind)
     first = await wire.start(request_eager_execution=True)
     second = await wire.start(request_eager_execution=True)
     assert not (
@@ -210,14 +210,14 @@ async def test_no_shortcut_gets_round_a_cap(wire, queue):
 
 async def test_a_pause_holds_tasks_until_it_ends(wires, queue):
     await wires[0].begin(activity(wires[0]))
-    await ask(wires, controls.pause_task_queue, queue, reason="audit")
+    await ask(wires, routes.pause_task_queue, queue, reason="audit")
     await wires[1].start(request_eager_execution=True)
     waiting = asyncio.create_task(Build(wires[1]).take("activity"))
     await take_exactly(0, wires, "workflow")
     found = await ask(wires, describe_task_queue, queue)
     assert (found.status, found.admission.workflow_tasks.pause_reason) == ("throttled", "audit")
     assert not waiting.done()
-    await ask(wires[:1], controls.resume_task_queue, queue, "activity")
+    await ask(wires[:1], routes.resume_task_queue, queue, "activity")
     assert (await waiting).attempt == 1
     await take_exactly(0, wires, "workflow")
 
@@ -227,12 +227,12 @@ async def test_a_drained_build_gets_nothing_while_others_go_on(wires, queue):
     await wires[0].start()
     task = await wires[1].poll(**old)
     waiting = asyncio.create_task(wires[1].poll_activity(**old))
-    await ask(wires, builds.drain_build, queue, "1")
+    await ask(wires, routes.drain_build, queue, "1")
     eager = [activity(wires[1], name, request_eager_execution=True) for name in "ab"]
     reply = await wires[1].respond(task, *eager, worker_version_stamp={"build_id": "1"})
     await wires[1].poll_activity(**new)
     assert not (reply.activity_tasks or waiting.done())
-    await ask(wires, builds.resume_build, queue, "1")
+    await ask(wires, routes.resume_build, queue, "1")
     await waiting
 
 
@@ -248,7 +248,7 @@ async def test_a_breaker_holds_attempts_unspent_and_sends_one_probe(wires, queue
 
         await eventually(check)
 
-    await ask(wires, controls.set_breaker, queue, "Charge")
+    await ask(wires, routes.set_breaker, queue, "Charge")
     once = {"retry_policy": {"maximum_attempts": 1}}
     await wires[0].begin(*(activity(wires[0], str(n), **once) for n in range(15)))
     for ending in [*[{}] * 4, None, *[{}] * 4, {"non_retryable": True}, *[{}] * 5]:
@@ -286,7 +286,7 @@ async def test_a_breaker_holds_attempts_unspent_and_sends_one_probe(wires, queue
 
 
 async def test_removing_a_breaker_lets_its_attempts_go(wire, queue):
-    await ask([wire], controls.set_breaker, queue, "Charge", 1, 3600)
+    await ask([wire], routes.set_breaker, queue, "Charge", 1, 3600)
     await wire.begin(
         activity(wire, retry_policy=retries(), start_to_close_timeout=timedelta(minutes=1))
     )
@@ -298,5 +298,5 @@ async def test_removing_a_breaker_lets_its_attempts_go(wire, queue):
         return (await ask([wire], describe_task_queue, queue)).stats.activity_tasks.held_count
 
     await eventually(is_held)
-    await ask([wire], controls.remove_breaker, queue, "Charge")
+    await ask([wire], routes.remove_breaker, queue, "Charge")
     assert (await wire.poll_activity()).attempt == 2

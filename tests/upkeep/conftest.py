@@ -7,8 +7,8 @@ import pytest
 
 from perdure.cli import app
 from perdure.engine import Caller, Engine, Settings
+from perdure.operator.desk import Desk, LocalOperator
 from perdure.operator.integrity import assess
-from perdure.operator.operations import Desk, LocalOperator
 from perdure.store.database import change, fetch
 from tests.engine.conftest import EngineWire
 from tests.workflows.wire import memo, new_id

@@ -12,7 +12,7 @@ from starlette.routing import Mount
 
 import perdure
 from perdure.core.time import DAY
-from perdure.operator.retention import set_retention
+from perdure.operator.routes import set_retention
 from perdure.server import Console, listen
 from perdure.server.exposure import Exposure
 from perdure.server.listener import serving

@@ -5,7 +5,8 @@ import asyncio
 import pytest
 
 from perdure.operator import projections, walks
-from perdure.operator.projections import rebuild_projections, whole_rebuild
+from perdure.operator.passes import whole_rebuild
+from perdure.operator.routes import rebuild_projections
 from perdure.store import findings
 from tests.upkeep.conftest import TAGGED
 from tests.workflows.commands import child, command, complete, continue_as_new

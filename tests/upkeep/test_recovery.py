@@ -15,11 +15,10 @@ from perdure.core.credentials import Credential, Role
 from perdure.engine import Engine
 from perdure.operator import backups, recovery
 from perdure.operator.backups import back_up
-from perdure.operator.health import read_health
-from perdure.operator.namespaces import create_namespace
-from perdure.operator.operations import LocalOperator
+from perdure.operator.desk import LocalOperator
 from perdure.operator.recovery import Part, recovery_evidence
 from perdure.operator.restores import rehearse, restore
+from perdure.operator.routes import create_namespace, read_health
 from perdure.store import dumps, epochs, schema
 from perdure.store.database import fetch
 from tests.upkeep.conftest import Bench

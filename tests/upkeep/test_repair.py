@@ -13,7 +13,7 @@ from perdure.core.gaps import Lost
 from perdure.core.time import DAY, SECOND
 from perdure.core.workflow import FIRST_FREE_ID
 from perdure.operator import integrity, repair, walks
-from perdure.operator.repair import repair_pass, repair_status, repair_workflow
+from perdure.operator.routes import repair_pass, repair_status, repair_workflow
 from tests.harness import eventually
 from tests.workflows import updating
 from tests.workflows.commands import (

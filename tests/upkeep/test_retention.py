@@ -7,7 +7,8 @@ import pytest
 
 from perdure.api.errors import InvalidArgument
 from perdure.core.time import DAY
-from perdure.operator.retention import retention_pass, retention_status, set_retention, whole_pass
+from perdure.operator.passes import whole_pruning
+from perdure.operator.routes import retention_pass, retention_status, set_retention
 from tests.workflows.commands import complete
 from tests.workflows.wire import encode, new_id
 
@@ -75,7 +76,7 @@ async def test_pruning_shrinks_the_database(bench, backend, database):
     await bench.operator(set_retention, "1d")
     bench.node.clock.advance(2 * DAY)
 
-    report = await whole_pass(bench.operator, tell=lambda _: None)
+    report = await whole_pruning(bench.operator, tell=lambda _: None)
 
     assert (report.pruned, report.results) == (40, [])
     assert report.freed_bytes > 3_500_000

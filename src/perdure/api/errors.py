@@ -1,9 +1,10 @@
 """Why a call was refused. Each front maps `code` to its own kind of status, once."""
 
 from enum import IntEnum
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from google.protobuf.message import Message
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
 
 
 class Code(IntEnum):
@@ -41,7 +42,7 @@ class ServiceError(PerdureError):
 
     code: ClassVar[Code] = Code.INTERNAL
 
-    def __init__(self, message: str, detail: Message | None = None) -> None:
+    def __init__(self, message: str, detail: "Message | None" = None) -> None:
         super().__init__(message)
         self.detail = detail
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Json
 from perdure.cli.printing import print_json, print_table, timestamp
-from perdure.cli.targets import DEFAULT_DB, on_database
+from perdure.cli.targets import DEFAULT_DB
 
 
 def audit(

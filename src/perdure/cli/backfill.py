@@ -2,15 +2,15 @@
 
 import sys
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.operator.operations import Operator
+from perdure.operator import routes
+from perdure.operator.operations import Operator
+from perdure.operator.reports.commands import Backfill
 
 
 def backfill(
@@ -24,13 +24,12 @@ def backfill(
 
     Exits with 1 if some run's contract could not be had.
     """
-    from perdure.operator.runs.contracts import Backfill, backfill_contracts
 
-    async def go_through(operator: "Operator") -> Backfill:
-        page = await operator(backfill_contracts, dry_run)
+    async def go_through(operator: Operator) -> Backfill:
+        page = await operator(routes.backfill_contracts, dry_run=dry_run)
         inspected, runs = page.inspected_runs, page.runs
         while token := page.next_page_token:
-            page = await operator(backfill_contracts, dry_run, next_page_token=token)
+            page = await operator(routes.backfill_contracts, dry_run=dry_run, next_page_token=token)
             inspected += page.inspected_runs
             runs += page.runs
         return Backfill(inspected, runs, None)

@@ -2,17 +2,16 @@
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import msgspec
 from cyclopts import App
 
+from perdure.api.errors import OutdatedSchema
 from perdure.cli.options import Flag, Seconds
 from perdure.cli.printing import print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.operator.health import Health
+from perdure.operator import routes
+from perdure.operator.reports.health import Health
 
 server = App(name="server", help="See a node's health and identity, and the nodes and workers.")
 system = App(name="system", help="See the fleet's metrics.")
@@ -37,12 +36,11 @@ def doctor(
     redis
         With --db, a redis:// URL to try. A server tries its own.
     """
-    from perdure.api.errors import OutdatedSchema
-    from perdure.operator.doctor import diagnose, of_outdated
-
     try:
-        found = target.work(lambda operator: operator(diagnose), redis=redis)
+        found = target.work(lambda operator: operator(routes.diagnose), redis=redis)
     except OutdatedSchema as error:
+        from perdure.operator.doctor import of_outdated
+
         found = of_outdated(target.db or DEFAULT_DB, error)
     if target.json:
         print_json(found)
@@ -68,10 +66,14 @@ def health(
     blocking_after
         How long a task may wait before that is a blocking alert.
     """
-    import perdure.server.catalogue  # noqa: F401  Higher layers add their checks when imported.
-    from perdure.operator.health import read_health
+    if not target.address:
+        import perdure.server.catalogue  # noqa: F401  Higher layers add their checks as they load.
 
-    found = target.ask(read_health, round(slow_after), round(blocking_after))
+    found = target.ask(
+        routes.read_health,
+        slow_after_seconds=round(slow_after),
+        blocking_after_seconds=round(blocking_after),
+    )
     if target.json:
         print_json(found)
     else:
@@ -85,9 +87,7 @@ def health(
 @server.command
 def info(*, target: Target = HERE) -> None:
     """Show a node's version, topology and wake-ups, and who holds scheduler duty."""
-    from perdure.operator.nodes import cluster_info
-
-    found = target.ask(cluster_info)
+    found = target.ask(routes.cluster_info)
     if target.json:
         print_json(found)
     else:
@@ -99,9 +99,7 @@ def info(*, target: Target = HERE) -> None:
 @server.command
 def nodes(*, target: Target = HERE) -> None:
     """List the servers and embedded engines that have the database open."""
-    from perdure.operator.nodes import list_nodes
-
-    found = target.ask(list_nodes)
+    found = target.ask(routes.list_nodes)
     if target.json:
         print_json(found)
     else:
@@ -118,9 +116,7 @@ def workers(*, queue: str | None = None, target: Target = HERE) -> None:
     queue
         Only those of this queue.
     """
-    from perdure.operator.workers import list_workers
-
-    found = target.ask(list_workers, queue)
+    found = target.ask(routes.list_workers, task_queue=queue)
     if target.json:
         print_json(found)
     else:
@@ -131,9 +127,7 @@ def workers(*, queue: str | None = None, target: Target = HERE) -> None:
 @system.command
 def operator_metrics(*, target: Target = HERE) -> None:
     """Count the backlog, starts, workers, repairs, histories and projections."""
-    from perdure.operator.stats import read_stats
-
-    found = target.ask(read_stats)
+    found = target.ask(routes.read_stats)
     if target.json:
         print_json(found)
     elif found.operator_metrics:
@@ -144,7 +138,7 @@ def operator_metrics(*, target: Target = HERE) -> None:
         sys.exit(f"perdure: the metrics cannot be read: {found.reason}")
 
 
-def _print_health(found: "Health") -> None:
+def _print_health(found: Health) -> None:
     _print_columns(found.checks, ("name", "status", "category", "message"), "")
     if found.coordination_alerts:
         print()

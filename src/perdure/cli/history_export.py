@@ -7,8 +7,10 @@ from pathlib import Path
 
 import msgspec
 
+from perdure.api.errors import InvalidArgument
 from perdure.cli.options import Flag, Repeated
 from perdure.cli.targets import HERE, Target
+from perdure.operator import routes
 
 
 def history_export(
@@ -39,12 +41,15 @@ def history_export(
     redact_payloads
         Hide every input, result and error message. Such an export seldom replays.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.operator.runs.export import export_history
-
     if output and output.exists():  # It may be another run's only record, or the database.
         raise InvalidArgument(f"{output} exists already, and an export replaces no file")
-    export = target.ask(export_history, id, run_id, ",".join(redact_fields), redact_payloads)
+    export = target.ask(
+        routes.export_history,
+        workflow_id=id,
+        run_id=run_id,
+        redact_fields=",".join(redact_fields),
+        redact_payloads=redact_payloads,
+    )
     data = msgspec.json.format(msgspec.json.encode(export), indent=2 if pretty else -1) + b"\n"
     if export.redaction.policy == "fields" and not export.redaction.redacted_count:
         print("perdure: no field has any of those names, so nothing was hidden", file=sys.stderr)

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Json
 from perdure.cli.printing import print_json
-from perdure.cli.targets import DEFAULT_DB, on_database
+from perdure.cli.targets import DEFAULT_DB
 
 if TYPE_CHECKING:
     from perdure.store.database import Database

@@ -1,15 +1,12 @@
 """`perdure namespace`."""
 
-from typing import TYPE_CHECKING
-
 import msgspec
 from cyclopts import App
 
 from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.operator.retention import RetentionStatus
+from perdure.operator import routes
+from perdure.operator.reports.upkeep import RetentionStatus
 
 app = App(name="namespace", help="List and create namespaces; set retention.")
 
@@ -17,9 +14,7 @@ app = App(name="namespace", help="List and create namespaces; set retention.")
 @app.command(name="list")
 def list_(*, target: Target = HERE) -> None:
     """List the namespaces."""
-    from perdure.operator.namespaces import list_namespaces
-
-    found = target.ask(list_namespaces)
+    found = target.ask(routes.list_namespaces)
     if target.json:
         print_json(found)
     else:
@@ -29,9 +24,7 @@ def list_(*, target: Target = HERE) -> None:
 @app.command
 def create(name: str, /, *, target: Target = HERE) -> None:
     """Make a namespace. It keeps closed runs for ever, until it is given a retention."""
-    from perdure.operator.namespaces import create_namespace
-
-    made = target.ask(create_namespace, name)
+    made = target.ask(routes.create_namespace, name=name)
     print_json(made) if target.json else print(f"Created the namespace {made.name!r}.")
 
 
@@ -44,13 +37,15 @@ def retention(period: str | None = None, /, *, target: Target = HERE) -> None:
     period
         Such as 30d or 12h, or `forever`. It also applies to runs that have already closed.
     """
-    from perdure.operator.retention import retention_status, set_retention
-
-    status = target.ask(retention_status) if period is None else target.ask(set_retention, period)
+    status = (
+        target.ask(routes.retention_status)
+        if period is None
+        else target.ask(routes.set_retention, period=period)
+    )
     print_retention(status, target)
 
 
-def print_retention(status: "RetentionStatus", target: Target) -> None:
+def print_retention(status: RetentionStatus, target: Target) -> None:
     if target.json:
         print_json(status)
     elif (days := status.retention_days) is None:

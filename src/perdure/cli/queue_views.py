@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from perdure.cli.printing import Record, print_json, print_table, when
 from perdure.cli.targets import Target
+from perdure.operator.reports.queues import (
+    NamespaceLimits,
+    QueueDetail,
+    QueueSummary,
+    TaskAdmission,
+)
+from perdure.operator.reports.workers import BuildState
 
-if TYPE_CHECKING:
-    from perdure.operator.builds import BuildState
-    from perdure.operator.queue_controls import NamespaceLimits
-    from perdure.operator.queue_reports import QueueDetail, QueueSummary, TaskAdmission
 
-
-def print_limits(found: "NamespaceLimits", target: Target) -> None:
+def print_limits(found: NamespaceLimits, target: Target) -> None:
     if target.json:
         print_json(found)
         return
@@ -30,7 +31,7 @@ def print_limits(found: "NamespaceLimits", target: Target) -> None:
     print_table(rows, "")
 
 
-def queue_row(queue: "QueueSummary") -> dict[str, object]:
+def queue_row(queue: QueueSummary) -> dict[str, object]:
     stats = queue.stats
     return {
         "queue": queue.name,
@@ -44,7 +45,7 @@ def queue_row(queue: "QueueSummary") -> dict[str, object]:
     }
 
 
-def print_queue(queue: "QueueDetail", target: Target) -> None:
+def print_queue(queue: QueueDetail, target: Target) -> None:
     if not (queue.pollers or queue.current_leases or queue.stats.approximate_backlog_count):
         _doubt(f"the queue {queue.name!r} has no workers and no waiting tasks")
     if target.json:
@@ -93,7 +94,7 @@ def print_queue(queue: "QueueDetail", target: Target) -> None:
         print_table(table, "")
 
 
-def _limits(of: "TaskAdmission") -> str:
+def _limits(of: TaskAdmission) -> str:
     uses = {
         "at once": _of(of.server_active_lease_count, of.server_max_active_leases_per_queue),
         "a minute": _of(of.server_dispatch_count_this_minute, of.server_max_dispatches_per_minute),
@@ -114,7 +115,7 @@ def _of(used: int | None, limit: int | None) -> str:
     return "" if limit is None else f"{used} of {limit}"
 
 
-def build_row(build: "BuildState") -> dict[str, object]:
+def build_row(build: BuildState) -> dict[str, object]:
     blocked = ", no_compatible_worker_for_task" if build.has_blocked_tasks else ""
     return {
         "build": build.build_id,
@@ -131,7 +132,7 @@ def _doubt(fact: str) -> None:
     print(f"perdure: {fact}; is the name right?", file=sys.stderr)
 
 
-def print_build(build: "BuildState", target: Target) -> None:
+def print_build(build: BuildState, target: Target) -> None:
     if not (build.active_worker_count or build.draining_worker_count or build.stale_worker_count):
         _doubt(f"no worker of this queue has the build {build.build_id or ''!r}")
     if target.json:

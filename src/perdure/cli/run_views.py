@@ -5,11 +5,8 @@ import json
 from perdure.cli.printing import print_table, when
 from perdure.core.literals import show_span
 from perdure.core.time import MILLISECOND
-from perdure.operator.runs.details import RunDetail
-from perdure.operator.runs.listing import RunList
-from perdure.operator.runs.summaries import FailureReport
-from perdure.operator.runs.timeline import Step, Timeline
-from perdure.operator.runs.why import Diagnosis
+from perdure.operator.reports.histories import Step, Timeline
+from perdure.operator.reports.runs import Diagnosis, FailureReport, RunDetail, RunList
 
 VALUE_CHARACTERS = 200
 CELL_CHARACTERS = 60

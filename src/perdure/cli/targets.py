@@ -1,26 +1,33 @@
 """Where a command finds the engine: in a database that it opens, or at a server's address."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
 from cyclopts import Parameter
 
+from perdure.api.errors import InvalidArgument
 from perdure.cli.options import Flag
-from perdure.store.schema import Leave
+from perdure.cli.servers import Connection, Server, locate
+from perdure.operator.operations import Operation, Operator
 
 if TYPE_CHECKING:
     import httpx
 
-    from perdure.operator.operations import Operation, Operator
-    from perdure.store.database import Database
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 DEFAULT_DB = "perdure.db"
+
+
+class Ask(Protocol):
+    """An `Operator` that blocks."""
+
+    def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
 
 @Parameter(name="*", group="Target")
@@ -43,10 +50,31 @@ class Target:
     json: Flag = False
     """Print JSON."""
 
-    def ask(self, operation: "Operation[P, R]", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return self.work(lambda operator: operator(operation, *args, **kwargs))
+    def ask(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Name the arguments: unnamed ones load the engine, even to ask a server."""
+        with self.open() as ask:
+            return ask(operation, *args, **kwargs)
 
-    def work(self, job: Callable[["Operator"], Awaitable[R]], *, redis: str | None = None) -> R:
+    @contextmanager
+    def open(self) -> Iterator[Ask]:
+        """For a few calls in a row."""
+        self.check()
+        if self.address:
+            with closing(Connection(self.server(), self.namespace, self.api_key)) as connection:
+                yield connection
+            return
+        import asyncio
+
+        with asyncio.Runner() as runner:
+            stack = AsyncExitStack()
+            operator = runner.run(stack.enter_async_context(self.connect()))
+            try:
+                yield lambda *args, **kwargs: runner.run(operator(*args, **kwargs))
+            finally:
+                runner.run(stack.aclose())
+
+    def work(self, job: Callable[[Operator], Awaitable[R]], *, redis: str | None = None) -> R:
+        """For long work, which may wait for other things too."""
         import asyncio
 
         async def run() -> R:
@@ -56,8 +84,6 @@ class Target:
         return asyncio.run(run())
 
     def check(self) -> None:
-        from perdure.api.errors import InvalidArgument
-
         if self.db and self.address:
             raise InvalidArgument(
                 "give --db or --address, not both (check PERDURE_* variables too)"
@@ -67,10 +93,7 @@ class Target:
             raise InvalidArgument(f"--{'db' if self.db == '' else 'address'} is empty")
 
     @asynccontextmanager
-    async def connect(self, redis: str | None = None) -> AsyncIterator["Operator"]:
-        from perdure.engine import Engine, Settings
-        from perdure.operator.operations import LocalOperator
-
+    async def connect(self, redis: str | None = None) -> AsyncIterator[Operator]:
         self.check()
         if self.address:
             from perdure.operator.remote import RemoteOperator
@@ -78,54 +101,25 @@ class Target:
             async with self.http_client() as client:
                 yield RemoteOperator(client, self.namespace, self.api_key)
             return
+        from perdure.engine import Engine, Settings
+        from perdure.operator.desk import LocalOperator
+
         engine = await Engine.open(self.db or DEFAULT_DB, Settings(redis_url=redis, visiting=True))
         try:
             yield LocalOperator(engine, self.namespace, in_process=True)
         finally:
             await engine.close()
 
-    def http_client(self) -> "httpx.AsyncClient":
-        import ssl
+    def server(self) -> Server:
+        return locate(self.address or "", self.tls_ca, self.tls_client_cert, self.tls_client_key)
 
+    def http_client(self) -> "httpx.AsyncClient":
         import httpx
 
-        from perdure.api.errors import InvalidArgument
-
-        scheme, _, place = (self.address or "").strip().rpartition("://")
-        if "@" in place:  # Not quoted, as it may hold a password.
-            raise InvalidArgument("an address holds no user or password: pass a token as --api-key")
-        secure = scheme in ("https", "grpcs") or bool(self.tls_ca or self.tls_client_cert)
+        server = self.server()
         # Plain HTTP has no use for the system's authorities, which are slow to load.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        try:
-            if secure:
-                context = ssl.create_default_context(cafile=self.tls_ca)
-            if self.tls_client_cert:
-                context.load_cert_chain(self.tls_client_cert, self.tls_client_key)
-            url = httpx.URL(f"{'https' if secure else 'http'}://{place}")
-            if (url.port or 0) not in range(2**16):
-                raise httpx.InvalidURL("a port is at most 65535")
-            return httpx.AsyncClient(base_url=url, verify=context, trust_env=False)
-        except OSError as error:
-            raise InvalidArgument(f"cannot read the TLS files: {error}") from None
-        except httpx.InvalidURL as error:
-            raise InvalidArgument(f"{self.address!r} is not HOST:PORT or a URL: {error}") from None
+        tls = server.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        return httpx.AsyncClient(base_url=server.url, verify=tls, trust_env=False)
 
 
 HERE = Target()
-
-
-def on_database(db: str, work: Callable[["Database"], Awaitable[R]], leave: Leave = Leave.USE) -> R:
-    """No engine is started, so no workflow moves because of this."""
-    import asyncio
-
-    from perdure.store import open_database
-
-    async def run() -> R:
-        database = await open_database(db, leave)
-        try:
-            return await work(database)
-        finally:
-            await database.close()
-
-    return asyncio.run(run())

@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 
 from cyclopts import App
 
+from perdure.api.errors import InvalidArgument
 from perdure.cli.options import WHOLE, Flag, Seconds
 from perdure.cli.printing import print_json, print_table
 from perdure.cli.queue_views import build_row, print_build, print_limits, print_queue, queue_row
 from perdure.cli.targets import HERE, Target
+from perdure.operator import routes
 
 Kind = Literal["workflow", "activity"]
 Limit = Annotated[Literal["unlimited"] | int | None, WHOLE]
@@ -19,9 +21,7 @@ app = App(name="task-queue", help="See queues, and limit, pause or drain them.")
 @app.command(name="list")
 def list_(*, target: Target = HERE) -> None:
     """List the queues. Exits with 1 if tasks wait in one that cannot serve them."""
-    from perdure.operator.queues import list_task_queues
-
-    found = target.ask(list_task_queues)
+    found = target.ask(routes.list_task_queues)
     if target.json:
         print_json(found)
     else:
@@ -35,9 +35,7 @@ def list_(*, target: Target = HERE) -> None:
 @app.command
 def describe(name: str, /, *, target: Target = HERE) -> None:
     """Show a queue's tasks, limits, workers and leases. Exits with 1 if it cannot serve tasks."""
-    from perdure.operator.queues import describe_task_queue
-
-    found = target.ask(describe_task_queue, name)
+    found = target.ask(routes.describe_task_queue, name=name)
     print_queue(found, target)
     if found.is_blocking:
         sys.exit(1)
@@ -46,9 +44,7 @@ def describe(name: str, /, *, target: Target = HERE) -> None:
 @app.command
 def builds(name: str, /, *, target: Target = HERE) -> None:
     """List the builds of a queue's workers."""
-    from perdure.operator.builds import list_builds
-
-    found = target.ask(list_builds, name)
+    found = target.ask(routes.list_builds, name=name)
     if target.json:
         print_json(found)
     else:
@@ -79,21 +75,32 @@ def limit(
     all_queues
         Limit the namespace, instead of one queue. Without a limit, show those that it has.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.operator import queue_controls as controls
-
     if (name is not None) == all_queues:
         raise InvalidArgument("give a queue's name or --all-queues, and not both")
     is_asked = leases is not None or per_minute is not None
     if name is not None:
         if not is_asked:
             raise InvalidArgument('give --leases or --per-minute: a number, or "unlimited"')
-        print_queue(target.ask(controls.limit_task_queue, name, leases, per_minute, kind), target)
+        print_queue(
+            target.ask(
+                routes.limit_task_queue,
+                name=name,
+                max_active_leases=leases,
+                max_dispatches_per_minute=per_minute,
+                kind=kind,
+            ),
+            target,
+        )
         return
     if is_asked:
-        found = target.ask(controls.limit_namespace, leases, per_minute, kind)
+        found = target.ask(
+            routes.limit_namespace,
+            max_active_leases=leases,
+            max_dispatches_per_minute=per_minute,
+            kind=kind,
+        )
     else:
-        found = target.ask(controls.get_namespace_limits)
+        found = target.ask(routes.get_namespace_limits)
     print_limits(found, target)
 
 
@@ -110,33 +117,25 @@ def pause(
     reason
         Shown to whoever looks at the queue.
     """
-    from perdure.operator.queue_controls import pause_task_queue
-
-    print_queue(target.ask(pause_task_queue, name, kind, reason), target)
+    print_queue(target.ask(routes.pause_task_queue, name=name, kind=kind, reason=reason), target)
 
 
 @app.command
 def resume(name: str, /, *, kind: Kind | None = None, target: Target = HERE) -> None:
     """End a queue's pause, for one kind of task or both."""
-    from perdure.operator.queue_controls import resume_task_queue
-
-    print_queue(target.ask(resume_task_queue, name, kind), target)
+    print_queue(target.ask(routes.resume_task_queue, name=name, kind=kind), target)
 
 
 @app.command
 def drain_build(name: str, build_id: str, /, *, target: Target = HERE) -> None:
     """Give a build's workers no more of a queue's tasks. "" means those without a build ID."""
-    from perdure.operator import builds
-
-    print_build(target.ask(builds.drain_build, name, build_id), target)
+    print_build(target.ask(routes.drain_build, name=name, build_id=build_id), target)
 
 
 @app.command
 def resume_build(name: str, build_id: str, /, *, target: Target = HERE) -> None:
     """Let a drained build's workers take a queue's tasks again."""
-    from perdure.operator import builds
-
-    print_build(target.ask(builds.resume_build, name, build_id), target)
+    print_build(target.ask(routes.resume_build, name=name, build_id=build_id), target)
 
 
 @app.command
@@ -161,11 +160,18 @@ def breaker(
     remove
         Remove it instead.
     """
-    from perdure.operator.queue_controls import remove_breaker, set_breaker
-
     if remove:
-        print_queue(target.ask(remove_breaker, name, activity_type), target)
+        print_queue(
+            target.ask(routes.remove_breaker, name=name, activity_type=activity_type), target
+        )
     else:
         print_queue(
-            target.ask(set_breaker, name, activity_type, threshold, cooldown_seconds), target
+            target.ask(
+                routes.set_breaker,
+                name=name,
+                activity_type=activity_type,
+                threshold=threshold,
+                cooldown_seconds=cooldown_seconds,
+            ),
+            target,
         )

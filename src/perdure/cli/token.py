@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Literal
 
 from cyclopts import App
 
+from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Flag, Json, Repeated
 from perdure.cli.printing import Record, print_json, print_table, timestamp
-from perdure.cli.targets import DEFAULT_DB, on_database
+from perdure.cli.targets import DEFAULT_DB
 
 if TYPE_CHECKING:
     from perdure.core.credentials import Credential

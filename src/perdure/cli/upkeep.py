@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from cyclopts import Parameter, validators
 
+from perdure.api.errors import Unavailable
+from perdure.cli.namespace import print_retention
 from perdure.cli.options import Flag, Seconds
 from perdure.cli.printing import print_json, print_table
 from perdure.cli.targets import HERE, Target
+from perdure.operator import passes, routes
+from perdure.operator.operations import Operator
+from perdure.operator.reports.upkeep import MOST_RUNS, RepairPass
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-    from perdure.operator.operations import Operator
-    from perdure.operator.repair import RepairPass
 
 
 def repair_pass(
@@ -40,13 +42,10 @@ def repair_pass(
     """
     import asyncio
 
-    from perdure.api.errors import Unavailable
-    from perdure.operator import repair
+    async def once(operator: Operator) -> RepairPass:
+        return await passes.whole_repair(operator, run_id, instance_id)
 
-    async def once(operator: "Operator") -> "RepairPass":
-        return await repair.whole_pass(operator, run_id, instance_id)
-
-    async def forever(operator: "Operator") -> None:
+    async def forever(operator: Operator) -> None:
         while True:
             try:
                 if (report := await once(operator)).selected_total_candidates:
@@ -63,7 +62,7 @@ def repair_pass(
         sys.exit(1)
 
 
-def _print_repairs(report: "RepairPass", target: Target) -> None:
+def _print_repairs(report: RepairPass, target: Target) -> None:
     if target.json:
         print_json(report)
     else:
@@ -105,13 +104,12 @@ def rebuild_projections(
     restart
         Begin again, even if a rebuild was interrupted.
     """
-    from perdure.operator import projections
     from perdure.store.findings import ORPHANS
 
     with _progress() as progress:
         bar = progress.add_task("Examining" if dry_run else "Rebuilding", total=None)
         report = target.work(
-            lambda operator: projections.whole_rebuild(
+            lambda operator: passes.whole_rebuild(
                 operator,
                 needs_rebuild=needs_rebuild,
                 dry_run=dry_run,
@@ -144,17 +142,14 @@ def prune(*, dry_run: Flag = False, target: Target = HERE) -> None:
     dry_run
         Count them, and delete nothing.
     """
-    from perdure.cli.namespace import print_retention
-    from perdure.operator import retention
-
     if dry_run:
-        print_retention(target.ask(retention.retention_status, retention.MOST_RUNS), target)
+        print_retention(target.ask(routes.retention_status, limit=MOST_RUNS), target)
         return
 
     with _progress() as progress:
         bar = progress.add_task("Pruning", total=None)
         report = target.work(
-            lambda operator: retention.whole_pass(
+            lambda operator: passes.whole_pruning(
                 operator, tell=lambda pruned: progress.update(bar, completed=pruned)
             )
         )

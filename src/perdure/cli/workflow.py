@@ -2,18 +2,23 @@
 
 import re
 import sys
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
+import msgspec
 from cyclopts import App, Parameter
 
+from perdure.api.errors import DeadlineExceeded, FailedPrecondition, InvalidArgument
 from perdure.cli.options import WHOLE, Flag
 from perdure.cli.printing import print_json
+from perdure.cli.run_views import print_diagnosis, print_run, print_runs
 from perdure.cli.targets import HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.operator.operations import Operator
-    from perdure.operator.runs.commands import Outcome
-    from perdure.operator.runs.summaries import RunSummary
+from perdure.core import literals
+from perdure.core.limits import PAGE_RUNS
+from perdure.core.time import LONGEST, SECOND
+from perdure.operator import routes
+from perdure.operator.reports.commands import Outcome
+from perdure.operator.reports.runs import RunList, View
 
 app = App(name="workflow", help="Start, inspect and steer workflows.")
 
@@ -53,11 +58,13 @@ def start(
     delay
         Wait this long before its first step.
     """
-    from perdure.operator.runs.commands import start_run
-
     started = target.ask(
-        start_run,
-        *(type, queue, id, _values(arguments), "reuse-closed" if reuse_id else "fail"),
+        routes.start_run,
+        workflow_type=type,
+        task_queue=queue,
+        workflow_id=id,
+        input=_values(arguments),
+        duplicate_policy="reuse-closed" if reuse_id else "fail",
         execution_timeout_seconds=_seconds("--timeout", timeout),
         start_delay_seconds=_seconds("--delay", delay),
     )
@@ -95,11 +102,6 @@ def list_(
     limit
         The most runs to show.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.cli.run_views import print_runs
-    from perdure.core.limits import PAGE_RUNS
-    from perdure.operator.runs.listing import RunList, View, list_runs
-
     asked: dict[View, bool] = {
         "running": running,
         "failed": failed,
@@ -112,46 +114,39 @@ def list_(
     if limit < 1:
         raise InvalidArgument("--limit must be 1 or more")
 
-    async def gather(operator: "Operator") -> RunList:
-        runs: list[RunSummary] = []
-        token = None
-        while True:
-            size = min(limit - len(runs), PAGE_RUNS)
-            page = await operator(
-                list_runs, view, query, workflow_type=type, page_size=size, next_page_token=token
+    found = RunList([], None)
+    with target.open() as ask:
+        while len(found.workflows) < limit:
+            page = ask(
+                routes.list_runs,
+                view=view,
+                query=query,
+                workflow_type=type,
+                page_size=min(limit - len(found.workflows), PAGE_RUNS),
+                next_page_token=found.next_page_token,
             )
-            runs, token = runs + page.workflows, page.next_page_token
-            if not token or len(runs) == limit:
-                return RunList(runs, token)
-
-    found = target.work(gather)
+            found = RunList(found.workflows + page.workflows, page.next_page_token)
+            if not found.next_page_token:
+                break
     print_json(found) if target.json else print_runs(found, is_of_stuck=stuck)
 
 
 @app.command
 def show(id: str, /, *, run_id: RunId = "", target: Target = HERE) -> None:
     """Show a run: its input and outcome, and its latest steps."""
-    from perdure.cli.run_views import print_run
-    from perdure.operator.runs.details import describe_run
-    from perdure.operator.runs.timeline import read_timeline
-
-    async def look(operator: "Operator") -> None:
-        run = await operator(describe_run, id, run_id)
-        if target.json:
-            print_json(run)
-        else:
-            print_run(run, await operator(read_timeline, id, run.run_id))
-
-    target.work(look)
+    if target.json:
+        print_json(target.ask(routes.describe_run, workflow_id=id, run_id=run_id))
+        return
+    with target.open() as ask:
+        run = ask(routes.describe_run, workflow_id=id, run_id=run_id)
+        timeline = ask(routes.read_timeline, workflow_id=id, run_id=run.run_id)
+    print_run(run, timeline)
 
 
 @app.command
 def why(id: str, /, *, run_id: RunId = "", target: Target = HERE) -> None:
     """Say what a run is waiting for, and what to do next. Exits with 3 if it is stuck."""
-    from perdure.cli.run_views import print_diagnosis
-    from perdure.operator.runs.why import explain_run
-
-    found = target.ask(explain_run, id, run_id)
+    found = target.ask(routes.explain_run, workflow_id=id, run_id=run_id)
     print_json(found) if target.json else print_diagnosis(found)
     if found.why.stuck:
         sys.exit(3)
@@ -162,9 +157,10 @@ def signal(
     id: str, name: str, /, *arguments: Value, run_id: RunId = "", target: Target = HERE
 ) -> None:
     """Send a signal."""
-    from perdure.operator.runs.commands import signal_run
-
-    _tell(target, target.ask(signal_run, id, name, _values(arguments), run_id), "Signalled")
+    done = target.ask(
+        routes.signal_run, workflow_id=id, name=name, input=_values(arguments), run_id=run_id
+    )
+    _tell(target, done, "Signalled")
 
 
 @app.command
@@ -178,10 +174,14 @@ def query(
     target: Target = HERE,
 ) -> None:
     """Ask a run a question, and print its answer as JSON."""
-    from perdure.operator.runs.commands import query_run
-
-    patience_s = _seconds("--timeout", timeout, most=60)
-    answer = target.ask(query_run, id, name, _values(arguments), run_id, patience_s)
+    answer = target.ask(
+        routes.query_run,
+        workflow_id=id,
+        name=name,
+        input=_values(arguments),
+        run_id=run_id,
+        wait_timeout_seconds=_seconds("--timeout", timeout, most=60),
+    )
     print_json(answer if target.json else answer.result)
 
 
@@ -197,12 +197,14 @@ def update(
     target: Target = HERE,
 ) -> None:
     """Run an update, and print its result as JSON."""
-    from perdure.api.errors import DeadlineExceeded, FailedPrecondition
-    from perdure.operator.runs.commands import update_run
-
-    given = id, name, _values(arguments), run_id, update_id
     done = target.ask(
-        update_run, *given, wait_timeout_seconds=_seconds("--timeout", timeout, most=20)
+        routes.update_run,
+        workflow_id=id,
+        name=name,
+        input=_values(arguments),
+        run_id=run_id,
+        request_id=update_id,
+        wait_timeout_seconds=_seconds("--timeout", timeout, most=20),
     )
     if target.json or done.update_status == "completed":
         print_json(done if target.json else done.result)
@@ -218,9 +220,8 @@ def update(
 @app.command
 def cancel(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
     """Ask a run to stop. Its code may clean up first."""
-    from perdure.operator.runs.commands import cancel_run
-
-    _tell(target, target.ask(cancel_run, id, run_id, reason), "Asked to cancel")
+    done = target.ask(routes.cancel_run, workflow_id=id, run_id=run_id, reason=reason)
+    _tell(target, done, "Asked to cancel")
 
 
 @app.command
@@ -228,9 +229,8 @@ def terminate(
     id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE
 ) -> None:
     """End a run now. None of its code runs again."""
-    from perdure.operator.runs.commands import terminate_run
-
-    _tell(target, target.ask(terminate_run, id, run_id, reason), "Terminated")
+    done = target.ask(routes.terminate_run, workflow_id=id, run_id=run_id, reason=reason)
+    _tell(target, done, "Terminated")
 
 
 @app.command
@@ -248,17 +248,14 @@ def reset(
     target: Target = HERE,
 ) -> None:
     """Go on from an earlier step in a new run, which does again what came after that step."""
-    from perdure.operator.runs.commands import reset_run
-
-    _tell(target, target.ask(reset_run, id, to, run_id, reason), "Reset")
+    done = target.ask(routes.reset_run, workflow_id=id, to=to, run_id=run_id, reason=reason)
+    _tell(target, done, "Reset")
 
 
 @app.command
 def repair(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
     """Give an open run back a task or a timer that it has lost. A sound run is left as it is."""
-    from perdure.operator.repair import repair_workflow
-
-    done = target.ask(repair_workflow, id, run_id, reason)
+    done = target.ask(routes.repair_workflow, workflow_id=id, run_id=run_id, reason=reason)
     if target.json:
         print_json(done)
     elif done.restored:
@@ -270,30 +267,22 @@ def repair(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Targe
 @app.command
 def archive(id: str, /, *, run_id: RunId = "", reason: Reason = "", target: Target = HERE) -> None:
     """Take a closed run out of the lists. It can still be read."""
-    from perdure.operator.runs.commands import archive_run
-
-    done = target.ask(archive_run, id, run_id, reason)
+    done = target.ask(routes.archive_run, workflow_id=id, run_id=run_id, reason=reason)
     _tell(target, done, "Archived" if done.outcome == "archived" else "Had already archived")
 
 
-def _tell(target: Target, done: "Outcome", verb: str) -> None:
+def _tell(target: Target, done: Outcome, verb: str) -> None:
     print_json(done) if target.json else print(f"{verb} {done.workflow_id!r}, run {done.run_id}.")
 
 
 def _values(arguments: tuple[str, ...]) -> list[Any]:
-    from pathlib import Path
-
-    import msgspec
-
-    from perdure.api.errors import InvalidArgument
-    from perdure.core.literals import excerpt, json_text
 
     values = []
     for number, text in enumerate(arguments, 1):
         try:
             if text.startswith("@"):
                 data = sys.stdin.buffer.read() if text == "@-" else Path(text[1:]).read_bytes()
-                text = json_text(data)
+                text = literals.json_text(data)
             values.append(msgspec.json.decode(text))
         except OSError as error:
             raise InvalidArgument(f"cannot read {text[1:]!r}: {error.strerror}") from None
@@ -301,15 +290,12 @@ def _values(arguments: tuple[str, ...]) -> list[Any]:
             is_bare_text = re.fullmatch(r"[\w .:/@+-]{1,100}", text)
             hint = f"""; text needs JSON's quotes, as in '"{text}"'""" if is_bare_text else ""
             raise InvalidArgument(
-                f"argument {number}, {excerpt(text)!r}, is not JSON{hint or f': {error}'}"
+                f"argument {number}, {literals.excerpt(text)!r}, is not JSON{hint or f': {error}'}"
             ) from None
     return values
 
 
 def _seconds(option: str, text: str, most: int | None = None) -> float:
-    from perdure.api.errors import InvalidArgument
-    from perdure.core import literals
-    from perdure.core.time import LONGEST, SECOND
 
     if not text:
         return 0

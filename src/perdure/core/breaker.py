@@ -5,22 +5,14 @@ attempt back for `cooldown`. Then one attempt goes, as a probe. A success closes
 failure begins another cooldown. A refusal is no outcome: it is never counted, and never an answer.
 """
 
-from enum import StrEnum
-
 from msgspec.structs import replace
 
+from perdure.api.vocabulary import BreakerState
 from perdure.core.records import Value
 from perdure.core.time import SECOND, Instant, Nanos
 
 THRESHOLD = 5
 COOLDOWN = 30 * SECOND
-
-
-class State(StrEnum):
-    CLOSED = "closed"
-    OPEN = "open"
-    # A probe may go, or has gone and not yet ended.
-    HALF_OPEN = "half_open"
 
 
 class Breaker(Value, frozen=True):
@@ -33,10 +25,10 @@ class Breaker(Value, frozen=True):
     probe_at: Instant = 0
     probing: bool = False
 
-    def state(self, now: Instant) -> State:
+    def state(self, now: Instant) -> BreakerState:
         if not self.opened_at:
-            return State.CLOSED
-        return State.HALF_OPEN if self.probing or self.allows(now) else State.OPEN
+            return BreakerState.CLOSED
+        return BreakerState.HALF_OPEN if self.probing or self.allows(now) else BreakerState.OPEN
 
     def allows(self, now: Instant) -> bool:
         return now >= self.probe_at

@@ -42,6 +42,9 @@ ASSIGNMENTS: dict[Shape, dict[str, tuple[Role, ...]]] = {
 SERVER_SHAPES = (Shape.STANDALONE_SERVER, Shape.SPLIT_CONTROL_EXECUTION)
 # Tasks are rows, so a node without `matching` finds them for its pollers just as well.
 SERVE_WORKERS = (Role.MATCHING, Role.EXECUTION_PLANE, Role.API_INGRESS)
+APPLICATIONS = (Role.API_INGRESS, Role.CONTROL_PLANE)
+HISTORY_READERS = (*SERVE_WORKERS, Role.CONTROL_PLANE, Role.HISTORY_PROJECTION)
+LISTERS = (Role.HISTORY_PROJECTION,)
 
 
 @dataclass(frozen=True, slots=True)

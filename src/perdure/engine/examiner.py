@@ -7,13 +7,14 @@ from typing import NamedTuple
 from temporalio.api.history.v1 import History
 
 from perdure.api.errors import NotFound
+from perdure.api.vocabulary import Flaw
 from perdure.core import history
 from perdure.core.gaps import Awaited, Gap, Lost
 from perdure.core.records import AdoptChild, Child, ChildClosed, Run
 from perdure.engine import histories
 from perdure.store import epochs, findings, inspection, notes, workflows
 from perdure.store.database import Database, Plan
-from perdure.store.findings import Finding, Flaw
+from perdure.store.findings import Finding
 from perdure.store.inspection import UNREADABLE, Stored
 from perdure.store.workflows import Key, Loaded
 

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from perdure.api.errors import FailedPrecondition, ServiceError, Unavailable
+from perdure.api.vocabulary import Flaw
 from perdure.core import deadlines
 from perdure.core.gaps import Gap
 from perdure.core.mending import Mending, refile
@@ -14,7 +15,6 @@ from perdure.core.records import Namespace
 from perdure.core.workflow import Workflow
 from perdure.engine import histories
 from perdure.engine.node import Node
-from perdure.store.findings import Flaw
 from perdure.store.work import Due
 
 ATTEMPTS = 10

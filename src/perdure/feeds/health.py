@@ -6,10 +6,11 @@ somebody else's service should do that.
 
 from collections.abc import Iterator
 
-from perdure.core import breaker
+from perdure.api.vocabulary import BreakerState
 from perdure.feeds.status import FeedStatus, homes_in, status_of
-from perdure.operator.findings import Alert, Check, Findings, Metric, Sample, Status, contributor
-from perdure.operator.operations import Desk
+from perdure.operator.desk import Desk
+from perdure.operator.findings import Findings, Metric, Sample, contributor
+from perdure.operator.reports.health import Alert, Check, Status
 
 _FEED = {"feed": None}
 _PROJECTOR = {"feed": None, "projector": None}
@@ -27,7 +28,7 @@ FAILURES = Metric("perdure_feed_source_failures", "The source's failures in a ro
 BREAKER = Metric(
     "perdure_feed_breaker",
     "1 for the state that the source's breaker is in.",
-    labels=_FEED | {"state": tuple(breaker.State)},
+    labels=_FEED | {"state": tuple(BreakerState)},
 )
 REVIEW = Metric("perdure_feed_review_pending", "Items that await a decision.", labels=_FEED)
 PROJECTOR_BEHIND = Metric(
@@ -97,7 +98,7 @@ def _samples(feed: FeedStatus) -> Iterator[Sample]:
     yield POLLER(feed.poller is not None, feed=name)
     yield FAILURES(feed.breaker.consecutive_failures, feed=name)
     yield REVIEW(feed.review.pending, feed=name)
-    for state in breaker.State:
+    for state in BreakerState:
         yield BREAKER(state is feed.breaker.state, feed=name, state=state.value)
     for each in feed.projections:
         stopped = bool(each.error or (each.replay and each.replay.error))

@@ -16,7 +16,7 @@ from perdure.core.time import Instant, Nanos
 from perdure.engine import Engine
 from perdure.engine.node import Node
 from perdure.feeds.events import Cursor, EventId
-from perdure.operator.operations import Desk
+from perdure.operator.desk import Desk
 from perdure.store.database import Plan, fetch
 
 if TYPE_CHECKING:

@@ -17,7 +17,8 @@ from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import Home
 from perdure.feeds.review import Figure, Item, Status
 from perdure.feeds.status import FeedStatus, homes_in, status_of
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
+from perdure.operator.operations import operation
 from perdure.operator.reports import Report
 from perdure.store.database import Plan
 

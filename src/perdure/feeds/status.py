@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from perdure.core import breaker
+from perdure.api.vocabulary import BreakerState
 from perdure.core.time import SECOND, Instant
 from perdure.engine.node import Node
 from perdure.feeds import budgets, generations, reactions, review
@@ -24,7 +24,7 @@ class FaultReport(Report, frozen=True):
 
 
 class BreakerReport(Report, frozen=True):
-    state: breaker.State
+    state: BreakerState
     consecutive_failures: int
     probe_at: datetime | None
 
@@ -186,7 +186,7 @@ def _problems(status: FeedStatus, state: FeedState, now: Instant) -> list[Proble
             if (lag := each.freshness.lag_seconds or 0) > status.max_lag_seconds and not each.error:
                 message = f"the projection {each.name!r} is {lag:,.0f} s behind; {slo}"
                 found.append(Problem("lag", message))
-    if status.breaker.state is not breaker.State.CLOSED and (error := status.last_error):
+    if status.breaker.state is not BreakerState.CLOSED and (error := status.last_error):
         failures = status.breaker.consecutive_failures
         found.append(Problem("source", f"its source has failed {failures} times: {error.summary}"))
     for each in status.projections:

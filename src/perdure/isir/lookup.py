@@ -12,7 +12,8 @@ from perdure.isir import records, reports
 from perdure.isir.identifiers import NAMES, Identifier, Kind, identify
 from perdure.isir.records import CASES, ENTRIES, PERSONS, ROLES, Case, Entry, Filing, within
 from perdure.isir.reports import CaseReport, Lookup
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
+from perdure.operator.operations import operation
 
 HTTP_STATUS: dict[reports.Answer, int] = {"found": 200, "not_found": 404, "unknown": 503}
 ENDED = {"PRAVOMOCNA", "ODSKRTNUTA", "MYLNÝ ZÁP."}

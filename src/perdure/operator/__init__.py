@@ -1,1 +1,1 @@
-"""What operators read and do. Start at `operations.py`."""
+"""What operators read and do. `routes.py` lists it all, and `operations.py` says how."""

@@ -9,9 +9,9 @@ from perdure.core import marks
 from perdure.core.literals import plural
 from perdure.core.marks import Mark
 from perdure.core.routing import parts_of
-from perdure.operator.findings import Alert, Check, Status
-from perdure.operator.queue_reports import BLOCKING, QueueStatus, QueueSummary
 from perdure.operator.reports import age_ms, moment_if_any
+from perdure.operator.reports.health import Alert, Check, Status
+from perdure.operator.reports.queues import BLOCKING, QueueStatus, QueueSummary
 from perdure.operator.stats import Reading
 
 # A storm is at least this many failed attempts in a minute, and at least half of all attempts.

@@ -1,15 +1,11 @@
 """A namespace's search attributes. The protocol's calls keep the audit trail of changes."""
 
-from typing import Literal
-
 from temporalio.api.operatorservice import v1 as rpc
 
 from perdure.core.attributes import Type
-from perdure.core.credentials import Role
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.reports.namespaces import Attributes, TypeName
 
-TypeName = Literal["string", "keyword", "int", "double", "bool", "datetime", "keyword_list"]
 _TYPES: dict[TypeName, Type] = {
     "string": Type.Text,
     "keyword": Type.Keyword,
@@ -22,12 +18,6 @@ _TYPES: dict[TypeName, Type] = {
 _NAMES = {int(kind): name for name, kind in _TYPES.items()}
 
 
-class Attributes(Report, frozen=True):
-    system_attributes: dict[str, TypeName]
-    custom_attributes: dict[str, TypeName]
-
-
-@operation("GET /api/search-attributes")
 async def list_search_attributes(desk: Desk) -> Attributes:
     """List the attributes that filters may name, with their types."""
     request = rpc.ListSearchAttributesRequest(namespace=desk.namespace.name)
@@ -39,7 +29,6 @@ async def list_search_attributes(desk: Desk) -> Attributes:
     return Attributes(system, custom)
 
 
-@operation("POST /api/search-attributes", needs=Role.ADMIN)
 async def add_search_attribute(desk: Desk, name: str, type: TypeName) -> Attributes:
     """Register a custom attribute. A `string` is searched by its words."""
     request = rpc.AddSearchAttributesRequest(namespace=desk.namespace.name)
@@ -48,7 +37,6 @@ async def add_search_attribute(desk: Desk, name: str, type: TypeName) -> Attribu
     return await list_search_attributes(desk)
 
 
-@operation("DELETE /api/search-attributes/{name}", needs=Role.ADMIN)
 async def remove_search_attribute(desk: Desk, name: str) -> Attributes:
     """Remove a custom attribute."""
     request = rpc.RemoveSearchAttributesRequest(

@@ -16,8 +16,9 @@ from pathlib import Path
 import msgspec
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument, PerdureError, UnusableDatabase
-from perdure.operator.recovery import BACKUP, BackupRecord
+from perdure.operator.recovery import BACKUP
 from perdure.operator.reports import Report
+from perdure.operator.reports.recovery import BackupRecord
 from perdure.store import dumps, namespaces, notes, open_database, schema
 from perdure.store.database import Plan
 from perdure.store.dumps import Site

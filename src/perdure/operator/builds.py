@@ -1,6 +1,5 @@
 """The builds whose workers poll a queue: seeing them, and taking one out of service."""
 
-from datetime import datetime
 from typing import Literal
 
 from msgspec.structs import replace
@@ -8,7 +7,6 @@ from temporalio.api.workflowservice import v1 as api
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument
 from perdure.core import fields
-from perdure.core.credentials import Role
 from perdure.core.gates import MOST_DRAINS, OPEN, Gate
 from perdure.core.records import Queue
 from perdure.core.routing import Route, parts_of
@@ -17,43 +15,13 @@ from perdure.engine import census
 from perdure.engine.census import QueueCensus
 from perdure.engine.crews import KINDS
 from perdure.engine.roster import PRESENT_FOR
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
 from perdure.operator.queue_controls import change_gates
 from perdure.operator.queues import status_of
-from perdure.operator.reports import Report, moment_if_any
+from perdure.operator.reports import moment_if_any
+from perdure.operator.reports.workers import BuildList, BuildState
 
 
-class BuildState(Report, frozen=True):
-    namespace: str
-    task_queue: str
-    # None for the workers that name no build.
-    build_id: str | None
-    drain_intent: Literal["active", "draining"]
-    drained_at: datetime | None
-    # Whether it is the queue's current version, and since when.
-    new_start_selected: bool
-    promoted_at: datetime | None
-    rollout_status: Literal["active", "draining", "stale_only", "no_workers"]
-    active_worker_count: int
-    draining_worker_count: int
-    stale_worker_count: int
-    total_worker_count: int
-    runtimes: list[str]
-    sdk_versions: list[str]
-    last_heartbeat_at: datetime | None
-    first_seen_at: datetime | None
-    # Ready tasks wait for this build, and none of its workers may take them.
-    has_blocked_tasks: bool
-
-
-class BuildList(Report, frozen=True):
-    namespace: str
-    task_queue: str
-    stale_after_seconds: int
-    build_ids: list[BuildState]
-
-
-@operation("GET /api/task-queues/{name}/build-ids")
 async def list_builds(desk: Desk, name: str) -> BuildList:
     """List the builds that poll a queue, have polled it as a version, or are drained on it."""
     found = await _census(desk, name)
@@ -64,7 +32,6 @@ async def list_builds(desk: Desk, name: str) -> BuildList:
     return BuildList(desk.namespace.name, name, PRESENT_FOR // SECOND, states)
 
 
-@operation("POST /api/task-queues/{name}/build-ids/drain", needs=Role.OPERATOR, audits="name")
 async def drain_build(desk: Desk, name: str, build_id: str | None) -> BuildState:
     """Give a build's workers no more of this queue's tasks. They finish those that they have."""
     build, now = _checked(name, build_id), desk.node.clock.now()
@@ -79,7 +46,6 @@ async def drain_build(desk: Desk, name: str, build_id: str | None) -> BuildState
     return _state(desk, name, build, await _census(desk, name))
 
 
-@operation("POST /api/task-queues/{name}/build-ids/resume", needs=Role.OPERATOR, audits="name")
 async def resume_build(desk: Desk, name: str, build_id: str | None) -> BuildState:
     """Let a drained build's workers take tasks again."""
     build = _checked(name, build_id)
@@ -91,7 +57,6 @@ async def resume_build(desk: Desk, name: str, build_id: str | None) -> BuildStat
     return _state(desk, name, build, await _census(desk, name))
 
 
-@operation("POST /api/task-queues/{name}/build-ids/promote", needs=Role.OPERATOR, audits="name")
 async def promote_build(desk: Desk, name: str, build_id: str | None) -> BuildState:
     """Make a build the current version of its deployment, on all of that deployment's queues."""
     build = _checked(name, build_id)

@@ -4,17 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
-from typing import Any, Literal, TypeAlias
+from typing import TypeAlias
 
 from perdure.api.errors import OutdatedSchema, Unavailable, UnusableDatabase
-from perdure.core.credentials import Role
 from perdure.core.limits import MIB
 from perdure.core.time import MILLISECOND, SECOND
 from perdure.core.topology import EMBEDDED
 from perdure.engine.node import Node
-from perdure.operator.findings import Status, worst
-from perdure.operator.operations import ANY_NODE, Desk, operation
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.findings import worst
+from perdure.operator.reports.health import Diagnosis, Level, Probe, Status
 from perdure.store import probes, schema
 
 PATIENCE_S = 5
@@ -22,26 +21,9 @@ PATIENCE_S = 5
 TOO_LITTLE_SPACE, LITTLE_SPACE = 64 * MIB, 512 * MIB
 TOO_MUCH_SKEW = SECOND
 
-# `info` is a probe that does not apply here, or cannot be made from here.
-Level = Literal["ok", "info", "warning", "error"]
 Trial: TypeAlias = Callable[[Node], Awaitable[tuple[Level, str]]]
 
 
-class Probe(Report, frozen=True):
-    name: str
-    status: Level
-    message: str
-
-
-class Diagnosis(Report, frozen=True):
-    status: Status
-    version: str
-    backend: str
-    probes: list[Probe]
-    topology: dict[str, Any]
-
-
-@operation("GET /api/system/doctor", needs=Role.OPERATOR, served_by=ANY_NODE, node_wide=True)
 async def diagnose(desk: Desk) -> Diagnosis:
     """Try out the database, its locks and disk, the clock and the wake-ups."""
     node = desk.node

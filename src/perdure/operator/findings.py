@@ -5,40 +5,16 @@ A layer declares its `Metric`s, and marks a function as a `contributor`, when it
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from perdure.operator.operations import Desk
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.reports.health import Alert, Check, Status
 
-Status = Literal["ok", "warning", "error"]
-Category = Literal["correctness", "acceleration"]
 STATUSES: tuple[Status, ...] = ("ok", "warning", "error")
 
 
 def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=STATUSES.index, default="ok")
-
-
-class Check(Report, frozen=True):
-    """An `error` makes health answer 503, which tells a deployment to stop."""
-
-    name: str
-    status: Status
-    category: Category
-    message: str
-    data: dict[str, Any]
-
-
-class Alert(Report, frozen=True):
-    """Something to tell a person. An `error` is blocking, and a `warning` is advisory."""
-
-    family: str
-    status: Status
-    message: str
-    # The facts behind it, by the names that they have in health or stats.
-    evidence: dict[str, Any]
-    next_step: str
-    queue: str | None = None
 
 
 class Sample(NamedTuple):

@@ -1,7 +1,6 @@
 """Health: blocking and advisory checks, the queues, and the alerts that follow from both."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -10,21 +9,22 @@ from perdure.api.errors import Unavailable
 from perdure.engine.node import Node
 from perdure.operator import alerts, doctor, queues, stats
 from perdure.operator.alerts import Family, Patience
-from perdure.operator.doctor import Probe
-from perdure.operator.findings import (
-    CONTRIBUTORS,
-    STATUSES,
+from perdure.operator.desk import Desk
+from perdure.operator.findings import CONTRIBUTORS, STATUSES, Sample, worst
+from perdure.operator.recovery import recovery_evidence
+from perdure.operator.reports import moment
+from perdure.operator.reports.health import (
     Alert,
     Category,
+    CategorySummary,
     Check,
-    Sample,
+    Health,
+    Level,
+    Probe,
+    QueueVisibility,
     Status,
-    worst,
 )
-from perdure.operator.operations import ANY_NODE, Desk, operation
-from perdure.operator.queue_reports import QueueSummary
-from perdure.operator.recovery import RecoveryEvidence, recovery_evidence
-from perdure.operator.reports import Report, moment
+from perdure.operator.reports.recovery import RecoveryEvidence
 from perdure.operator.runs import contracts
 from perdure.operator.stats import Reading
 from perdure.store import probes
@@ -45,31 +45,6 @@ STORED_CHECKS = (
 )
 
 
-class CategorySummary(Report, frozen=True):
-    status: Status
-    check_count: int
-
-
-class QueueVisibility(Report, frozen=True):
-    available: bool
-    reason: str | None
-    task_queues: list[QueueSummary]
-
-
-class Health(Report, frozen=True):
-    # The worst of the checks.
-    status: Status
-    namespace: str
-    generated_at: datetime
-    categories: dict[Category, CategorySummary]
-    checks: list[Check]
-    queue_visibility: QueueVisibility
-    # The blocking ones first.
-    coordination_alerts: list[Alert]
-    # Null if the database cannot be read.
-    recovery: RecoveryEvidence | None
-
-
 class Examination(NamedTuple):
     health: Health
     # What it rests on, unless the database cannot be read.
@@ -77,12 +52,6 @@ class Examination(NamedTuple):
     samples: list[Sample]
 
 
-@operation(
-    "GET /api/system/health",
-    "GET /waterline/api/v2/health",
-    served_by=ANY_NODE,
-    status=lambda health: 503 if health.status == "error" else 200,
-)
 async def read_health(
     desk: Desk,
     slow_after_seconds: Seconds = USUAL_PATIENCE.slow_s,
@@ -97,7 +66,7 @@ async def read_health(
 
 
 async def probe_backend(desk: Desk) -> list[Probe]:
-    async def database_reachable(node: Node) -> tuple[doctor.Level, str]:
+    async def database_reachable(node: Node) -> tuple[Level, str]:
         await desk.engine.check()
         return "ok", "the database takes writes"
 

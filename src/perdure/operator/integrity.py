@@ -3,19 +3,27 @@
 `assess` is the one call. Its cost does not grow with the database.
 """
 
-from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from perdure.api.vocabulary import Flaw
 from perdure.core import limits
 from perdure.core.time import SECOND, Instant
 from perdure.engine.survey import Progress, Totals
-from perdure.operator.operations import Desk
-from perdure.operator.reports import Report, age_ms, moment_if_any
+from perdure.operator.desk import Desk
+from perdure.operator.reports import age_ms, moment_if_any
+from perdure.operator.reports.metrics import (
+    Coverage,
+    Drift,
+    HistoryMetrics,
+    ProjectionMetrics,
+    RepairMetrics,
+)
+from perdure.operator.reports.upkeep import FlawedRun
 from perdure.store import findings, work
 from perdure.store.database import Plan
-from perdure.store.findings import Count, Finding, Flaw
+from perdure.store.findings import Count, Finding
 from perdure.store.work import Due
 
 # The most candidates of each kind that one pass of repair takes.
@@ -25,73 +33,6 @@ OVERDUE_AFTER = 5 * SECOND
 EXAMPLES = 5
 REBUILD = "perdure rebuild-projections --needs-rebuild"
 PRUNE_STALE = "perdure rebuild-projections --needs-rebuild --prune-stale"
-
-
-class Coverage(Report, frozen=True):
-    """How much the figures beside it rest on. Until `complete`, they count part of the runs."""
-
-    complete: bool
-    runs_examined: int
-    # Every run that was stored then has been examined since.
-    examined_since: datetime | None
-    last_step_at: datetime | None
-
-
-class FlawedRun(Report, frozen=True):
-    workflow_id: str | None
-    run_id: str
-    problem: str
-
-
-class Drift(Report, frozen=True):
-    """Each figure counts runs."""
-
-    runs: int
-    missing: int
-    stale: int
-    orphaned: int
-    needs_rebuild: int
-    oldest_missing_run_started_at: datetime | None
-    max_missing_run_age_ms: int
-
-
-class ProjectionMetrics(Report, frozen=True):
-    run_summaries: Drift
-    search_terms: Drift
-    needs_rebuild: int
-    coverage: Coverage
-
-
-class RepairMetrics(Report, frozen=True):
-    """An existing task is past its deadline and still there. A missing one is a run's lost row."""
-
-    existing_task_candidates: int
-    missing_task_candidates: int
-    total_candidates: int
-    selected_existing_task_candidates: int
-    selected_missing_task_candidates: int
-    selected_total_candidates: int
-    oldest_task_candidate_due_at: datetime | None
-    max_task_candidate_age_ms: int
-    oldest_missing_run_started_at: datetime | None
-    max_missing_run_age_ms: int
-    scan_limit: int
-    # There are more candidates than one pass takes.
-    scan_pressure: bool
-    coverage: Coverage
-
-
-class HistoryMetrics(Report, frozen=True):
-    events: int
-    size_bytes: int
-    max_event_count: int
-    max_size_bytes: int
-    continue_as_new_recommended_runs: int
-    event_threshold: int
-    size_bytes_threshold: int
-    broken_runs: int
-    orphaned_runs: int
-    coverage: Coverage
 
 
 class Verdict(NamedTuple):

@@ -8,27 +8,14 @@ from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import PermissionDenied
 from perdure.core import fields
-from perdure.core.credentials import Role
 from perdure.core.records import Namespace
 from perdure.core.time import DAY, put
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.reports.namespaces import NamespaceList, NamespaceReport
 
 Days = Annotated[float, Meta(ge=0, le=36_500, description="Zero keeps closed runs for ever.")]
 
 
-class NamespaceReport(Report, frozen=True):
-    name: str
-    description: str
-    retention_days: float | None
-    status: str = "active"
-
-
-class NamespaceList(Report, frozen=True):
-    namespaces: list[NamespaceReport]
-
-
-@operation("GET /api/namespaces", node_wide=True)
 async def list_namespaces(desk: Desk) -> NamespaceList:
     """List the namespaces that the token is for."""
     found = await desk.node.namespaces.refresh()
@@ -37,7 +24,6 @@ async def list_namespaces(desk: Desk) -> NamespaceList:
     )
 
 
-@operation("GET /api/namespaces/{name}", node_wide=True)
 async def describe_namespace(desk: Desk, name: str) -> NamespaceReport:
     """Describe a namespace that the token is for."""
     return _report(await desk.node.namespaces.look_up(_permitted(desk, name)))
@@ -46,7 +32,6 @@ async def describe_namespace(desk: Desk, name: str) -> NamespaceReport:
 # The protocol's calls keep the audit trail of these three.
 
 
-@operation("POST /api/namespaces", needs=Role.ADMIN, node_wide=True)
 async def create_namespace(
     desk: Desk, name: str, description: str | None = None, retention_days: Days = 0
 ) -> NamespaceReport:
@@ -58,7 +43,6 @@ async def create_namespace(
     return await describe_namespace(desk, name)
 
 
-@operation("PUT /api/namespaces/{name}", needs=Role.ADMIN, node_wide=True)
 async def update_namespace(
     desk: Desk, name: str, description: str | None = None, retention_days: Days | None = None
 ) -> NamespaceReport:
@@ -71,7 +55,6 @@ async def update_namespace(
     return await describe_namespace(desk, name)
 
 
-@operation("DELETE /api/namespaces/{name}", needs=Role.ADMIN, node_wide=True)
 async def delete_namespace(desk: Desk, name: str) -> NamespaceReport:
     """Delete a namespace, and in time all that it holds."""
     namespace = await desk.node.namespaces.look_up(_permitted(desk, name))

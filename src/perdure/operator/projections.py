@@ -1,20 +1,17 @@
 """Rebuilding what lists and searches read, while workflows go on running."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
-from perdure.core.credentials import Role
+from perdure.api.vocabulary import Flaw
 from perdure.core.records import Value
 from perdure.core.time import DAY, Instant
 from perdure.operator import walks
-from perdure.operator.operations import Desk, Operator, operation
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.reports.upkeep import Rebuild
 from perdure.operator.walks import Cursor
 from perdure.store import findings, inspection, notes, projections
-from perdure.store.findings import DRIFT, NO_NAMESPACE, ORPHANS, Finding, Flaw
+from perdure.store.findings import DRIFT, NO_NAMESPACE, ORPHANS, Finding
 
 PAGE = 256
 # An older interruption is not taken up, as the runs before it may have drifted since.
@@ -26,24 +23,6 @@ class Bookmark(Value, frozen=True):
     left_at: Instant
 
 
-class Rebuild(Report, frozen=True):
-    """What one call found and did. A dry run counts what it would have done."""
-
-    dry_run: bool
-    # It took up a rebuild that had been interrupted.
-    resumed: bool
-    # Of the whole rebuild. Only its first call counts the total.
-    runs_done: int
-    runs_total: int | None
-    # How many runs had each flaw.
-    found: dict[Flaw, int]
-    rebuilt: int
-    pruned: int
-    # Set if there is more to do: pass it to the next call.
-    cursor: str | None
-
-
-@operation("POST /api/system/projections/rebuild", needs=Role.ADMIN, audits="")
 async def rebuild_projections(
     desk: Desk,
     needs_rebuild: bool = False,
@@ -73,29 +52,6 @@ async def rebuild_projections(
     counts = dict(walk.found), walk.rebuilt, walk.pruned
     following = None if finished else str(position)
     return Rebuild(dry_run, resumed, position.runs_done, total, *counts, following)
-
-
-async def whole_rebuild(
-    operator: Operator,
-    *,
-    needs_rebuild: bool,
-    dry_run: bool = False,
-    prune_stale: bool = False,
-    restart: bool = False,
-    tell: Callable[[int, int | None], object] = lambda done, total: None,
-) -> Rebuild:
-    options = needs_rebuild, dry_run, prune_stale
-    whole = await operator(rebuild_projections, *options, cursor="" if restart else None)
-    while whole.cursor:
-        tell(whole.runs_done, whole.runs_total)
-        part = await operator(rebuild_projections, *options, cursor=whole.cursor)
-        whole = replace(
-            walks.added(whole, part, "rebuilt", "pruned"),
-            found=dict(Counter(whole.found) + Counter(part.found)),
-            resumed=whole.resumed,
-            runs_total=whole.runs_total,
-        )
-    return whole
 
 
 @dataclass

@@ -10,16 +10,14 @@ from msgspec.structs import replace
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.core import breaker, fields
 from perdure.core.breaker import Breaker
-from perdure.core.credentials import Role
 from perdure.core.gates import MOST_BREAKERS, WHOLE_NAMESPACE, Gate
 from perdure.core.records import Queue, QueueKind
 from perdure.core.time import SECOND
 from perdure.engine.crews import KINDS
-from perdure.operator.operations import Desk, operation
-from perdure.operator.queue_reports import QueueDetail, TaskKind
+from perdure.operator.desk import Desk
 from perdure.operator.queue_states import KIND_NAMES, Gates
 from perdure.operator.queues import describe_task_queue
-from perdure.operator.reports import Report
+from perdure.operator.reports.queues import NamespaceLimit, NamespaceLimits, QueueDetail, TaskKind
 from perdure.store import meters
 
 # None leaves a limit as it is.
@@ -28,20 +26,6 @@ Limit = Annotated[int, Meta(ge=0, le=1_000_000_000)] | Literal["unlimited"] | No
 SETTLE_S = 0.3
 
 
-class NamespaceLimit(Report, frozen=True):
-    kind: TaskKind
-    max_active_leases: int | None
-    active_lease_count: int | None
-    max_dispatches_per_minute: int | None
-    dispatch_count_this_minute: int | None
-
-
-class NamespaceLimits(Report, frozen=True):
-    namespace: str
-    limits: list[NamespaceLimit]
-
-
-@operation("POST /api/task-queues/{name}/limits", needs=Role.OPERATOR, audits="name")
 async def limit_task_queue(
     desk: Desk,
     name: str,
@@ -55,7 +39,6 @@ async def limit_task_queue(
     return await describe_task_queue(desk, name)
 
 
-@operation("GET /api/task-limits")
 async def get_namespace_limits(desk: Desk) -> NamespaceLimits:
     """Show the limits on all of the namespace's queues together."""
     await desk.node.catalog.refresh()
@@ -69,7 +52,6 @@ async def get_namespace_limits(desk: Desk) -> NamespaceLimits:
     return NamespaceLimits(desk.namespace.name, limits)
 
 
-@operation("POST /api/task-limits", needs=Role.OPERATOR, audits="")
 async def limit_namespace(
     desk: Desk,
     max_active_leases: Limit = None,
@@ -82,7 +64,6 @@ async def limit_namespace(
     return await get_namespace_limits(desk)
 
 
-@operation("POST /api/task-queues/{name}/pause", needs=Role.OPERATOR, audits="name")
 async def pause_task_queue(
     desk: Desk, name: str, kind: TaskKind | None = None, reason: str = ""
 ) -> QueueDetail:
@@ -98,7 +79,6 @@ async def pause_task_queue(
     return await describe_task_queue(desk, name)
 
 
-@operation("POST /api/task-queues/{name}/resume", needs=Role.OPERATOR, audits="name")
 async def resume_task_queue(desk: Desk, name: str, kind: TaskKind | None = None) -> QueueDetail:
     """End a pause. The queue's limits stay."""
 
@@ -109,7 +89,6 @@ async def resume_task_queue(desk: Desk, name: str, kind: TaskKind | None = None)
     return await describe_task_queue(desk, name)
 
 
-@operation("POST /api/task-queues/{name}/breakers", needs=Role.OPERATOR, audits="name")
 async def set_breaker(
     desk: Desk,
     name: str,
@@ -129,7 +108,6 @@ async def set_breaker(
     return await _change_breaker(desk, name, activity_type, add)
 
 
-@operation("POST /api/task-queues/{name}/breakers/remove", needs=Role.OPERATOR, audits="name")
 async def remove_breaker(desk: Desk, name: str, activity_type: str) -> QueueDetail:
     """Remove a circuit breaker, and let the attempts go that it holds."""
 

@@ -10,14 +10,14 @@ from perdure.core.time import SECOND, Instant
 from perdure.engine.census import QueueCensus, Tasks
 from perdure.engine.crews import KINDS
 from perdure.engine.node import Node
-from perdure.operator.queue_reports import (
+from perdure.operator.reports import moment_if_any
+from perdure.operator.reports.queues import (
     BreakerReport,
     QueueAdmission,
     QueueStatus,
     TaskAdmission,
     TaskKind,
 )
-from perdure.operator.reports import moment_if_any
 from perdure.store import meters
 
 KIND_NAMES: dict[QueueKind, TaskKind] = {

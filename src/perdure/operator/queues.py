@@ -12,8 +12,10 @@ from perdure.engine import census
 from perdure.engine.census import Census, QueueCensus, Tasks
 from perdure.engine.crews import KINDS, Member
 from perdure.engine.roster import PRESENT_FOR
-from perdure.operator.operations import Desk, operation
-from perdure.operator.queue_reports import (
+from perdure.operator.desk import Desk
+from perdure.operator.queue_states import KIND_NAMES, Gates
+from perdure.operator.reports import age_ms, moment, moment_if_any
+from perdure.operator.reports.queues import (
     LeaseReport,
     PollerReport,
     PollerStats,
@@ -24,8 +26,6 @@ from perdure.operator.queue_reports import (
     QueueSummary,
     TaskStats,
 )
-from perdure.operator.queue_states import KIND_NAMES, Gates
-from perdure.operator.reports import age_ms, moment, moment_if_any
 from perdure.store.census import Lease, list_leases
 from perdure.store.tallies import Counts
 
@@ -35,7 +35,6 @@ LEASES_LISTED = 100
 _lists = WeakKeyDictionary[Census, QueueList]()
 
 
-@operation("GET /api/task-queues")
 async def list_task_queues(desk: Desk) -> QueueList:
     """List the queues that have tasks, workers or limits."""
     return await list_from(desk, await census.take(desk.node, desk.namespace.id))
@@ -49,7 +48,6 @@ async def list_from(desk: Desk, found: Census) -> QueueList:
     return _lists[found]
 
 
-@operation("GET /api/task-queues/{name}")
 async def describe_task_queue(desk: Desk, name: str) -> QueueDetail:
     """Describe a queue, with its workers and leases. One that nobody has used is empty."""
     node, namespace_id = desk.node, desk.namespace.id

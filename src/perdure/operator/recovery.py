@@ -6,13 +6,12 @@ List its module in `server/catalogue.py`.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 
 from msgspec.structs import replace
 
 from perdure.engine import Engine
-from perdure.operator.operations import Desk
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.reports.recovery import BackupRecord, RecoveryEvidence, RestoreRecord
 from perdure.store import notes
 from perdure.store.database import Plan
 
@@ -31,36 +30,6 @@ PARTS: dict[str, Part] = {}
 
 def register(part: Part) -> None:
     PARTS[part.name] = part
-
-
-class BackupRecord(Report, frozen=True):
-    # It holds every commit made before this.
-    taken_at: datetime
-    duration_ms: int
-    size_bytes: int
-
-
-class Step(Report, frozen=True):
-    name: str
-    ok: bool
-    message: str
-    # Null if it is about the whole database.
-    namespace: str | None = None
-
-
-class RestoreRecord(Report, frozen=True):
-    finished_at: datetime
-    duration_ms: int
-    backup_taken_at: datetime
-    steps: list[Step]
-
-
-class RecoveryEvidence(Report, frozen=True):
-    """The last of each that succeeded, or null if none has."""
-
-    last_backup: BackupRecord | None
-    last_restore_rehearsal: RestoreRecord | None
-    last_restore: RestoreRecord | None
 
 
 async def recovery_evidence(desk: Desk) -> RecoveryEvidence:

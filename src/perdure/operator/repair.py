@@ -1,74 +1,36 @@
 """Repair: getting open runs going again, when a row that they need is lost or was not acted on."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
 from perdure.api.errors import FailedPrecondition, NotFound, Unavailable
+from perdure.api.vocabulary import Flaw
 from perdure.core import fields
-from perdure.core.credentials import Role
 from perdure.core.time import SECOND
 from perdure.core.workflow import Workflow
 from perdure.engine import mending
 from perdure.engine.mending import Outcome
 from perdure.operator import integrity, walks
-from perdure.operator.integrity import SCAN_LIMIT, FlawedRun, RepairMetrics
-from perdure.operator.operations import Desk, Operator, operation
-from perdure.operator.reports import Report
+from perdure.operator.desk import Desk
+from perdure.operator.integrity import SCAN_LIMIT
+from perdure.operator.reports.upkeep import (
+    Failure,
+    Repaired,
+    RepairPass,
+    RepairPolicy,
+    RepairStatus,
+    RunRepair,
+)
 from perdure.operator.runs.commands import Reason
 from perdure.operator.walks import Cursor
 from perdure.store import findings, inspection
-from perdure.store.findings import Flaw
 from perdure.store.work import Due
 
 PAGE = 128
 LISTED = 100
 
 
-class RepairPolicy(Report, frozen=True):
-    scan_limit: int
-    overdue_after_seconds: int
-
-
-class RepairStatus(Report, frozen=True):
-    policy: RepairPolicy
-    candidates: RepairMetrics
-    # The oldest of the runs that have lost a way to go on.
-    runs: list[FlawedRun]
-
-
-class Repaired(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    restored: list[str]
-
-
-class Failure(Report, frozen=True):
-    workflow_id: str
-    run_id: str | None
-    message: str
-
-
-class RepairPass(Report, frozen=True):
-    examined_runs: int
-    selected_existing_task_candidates: int
-    selected_missing_task_candidates: int
-    selected_total_candidates: int
-    repaired_existing_tasks: int
-    repaired_missing_tasks: int
-    repairs: list[Repaired]
-    existing_task_failures: list[Failure]
-    missing_run_failures: list[Failure]
-    # Set if open runs are left to examine: pass it to the next call.
-    cursor: str | None
-
-
-class RunRepair(Repaired, frozen=True):
-    outcome: Literal["repair_dispatched", "repair_not_needed"]
-    command_status: str = "accepted"
-
-
-@operation("GET /api/system/repair")
 async def repair_status(desk: Desk) -> RepairStatus:
     """Say what a repair pass would take up."""
     candidates = (await integrity.assess(desk)).repair
@@ -78,7 +40,6 @@ async def repair_status(desk: Desk) -> RepairStatus:
     return RepairStatus(policy, candidates, runs)
 
 
-@operation("POST /api/system/repair/pass", needs=Role.ADMIN, audits="")
 async def repair_pass(
     desk: Desk,
     run_ids: Annotated[list[str], Meta(max_length=SCAN_LIMIT)] | None = None,
@@ -125,12 +86,6 @@ async def repair_pass(
     )
 
 
-@operation(
-    "POST /api/workflows/{workflow_id}/repair",
-    "POST /waterline/api/instances/{workflow_id}/repair",
-    needs=Role.OPERATOR,
-    audits="workflow_id",
-)
 async def repair_workflow(
     desk: Desk, workflow_id: str, run_id: str = "", reason: Reason = ""
 ) -> RunRepair:
@@ -148,16 +103,6 @@ async def repair_workflow(
     return RunRepair(
         workflow_id, run_id, restored, "repair_dispatched" if restored else "repair_not_needed"
     )
-
-
-async def whole_pass(
-    operator: Operator, run_ids: list[str] | None = None, instance_id: str | None = None
-) -> RepairPass:
-    report = await operator(repair_pass, run_ids, instance_id)
-    counted = [name for name in RepairPass.__struct_fields__ if name != "cursor"]
-    while report.cursor:
-        report = walks.added(report, await operator(repair_pass, cursor=report.cursor), *counted)
-    return report
 
 
 async def _sweep(desk: Desk, cursor: Cursor) -> tuple[list[Outcome], int, Cursor | None]:

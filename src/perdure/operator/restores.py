@@ -11,20 +11,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument, PerdureError
+from perdure.api.vocabulary import Flaw
 from perdure.core import leases
 from perdure.engine import Engine, Settings
 from perdure.engine.ids import Ids
 from perdure.engine.namespaces import DEFAULT
-from perdure.operator import backups, doctor, projections, repair
+from perdure.operator import backups, passes, routes
 from perdure.operator.backups import Manifest
-from perdure.operator.health import read_health
-from perdure.operator.operations import LocalOperator, Operator
-from perdure.operator.recovery import BACKUP, PARTS, REHEARSAL, RESTORE, RestoreRecord, Step
+from perdure.operator.desk import LocalOperator
+from perdure.operator.operations import Operator
+from perdure.operator.recovery import BACKUP, PARTS, REHEARSAL, RESTORE
 from perdure.operator.reports import Report
-from perdure.operator.runs.export import export_history
-from perdure.operator.runs.listing import list_runs
+from perdure.operator.reports.recovery import RestoreRecord, Step
+from perdure.operator.routes import export_history, list_runs, read_health
 from perdure.store import dumps, epochs, notes
-from perdure.store.findings import Flaw
 from perdure.store.workflows import Key
 
 
@@ -115,7 +115,7 @@ async def _release(engine: Engine, leased: set[Key], epoch: int) -> str:
 
 
 async def _diagnose(operator: Operator) -> str:
-    found = await operator(doctor.diagnose)
+    found = await operator(routes.diagnose)
     problems = "; ".join(p.message for p in found.probes if p.status in ("warning", "error"))
     if found.status == "error":
         raise FailedPrecondition(problems)
@@ -124,14 +124,14 @@ async def _diagnose(operator: Operator) -> str:
 
 async def _rebuild(operator: Operator) -> str:
     """This examines every run, so it also finds any history that is not whole."""
-    report = await projections.whole_rebuild(operator, needs_rebuild=True, restart=True)
+    report = await passes.whole_rebuild(operator, needs_rebuild=True, restart=True)
     if broken := report.found.get(Flaw.BROKEN_HISTORY):
         raise FailedPrecondition(f"runs with a broken history: {broken}; health names them")
     return f"runs examined: {report.runs_done}; rebuilt: {report.rebuilt}"
 
 
 async def _repair(operator: Operator) -> str:
-    report = await repair.whole_pass(operator)
+    report = await passes.whole_repair(operator)
     if failures := report.missing_run_failures + report.existing_task_failures:
         first = f"{failures[0].workflow_id!r}: {failures[0].message}"
         raise FailedPrecondition(f"runs that cannot be repaired: {len(failures)}, such as {first}")

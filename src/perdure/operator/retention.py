@@ -2,66 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta
-from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.errors import InvalidArgument
 from perdure.core import fields, literals, namespaces
-from perdure.core.credentials import Role
 from perdure.core.records import Execution, Namespace
 from perdure.core.time import DAY, LONGEST, Instant, put
 from perdure.operator import walks
-from perdure.operator.operations import Desk, Operator, operation
-from perdure.operator.reports import Report, moment_if_any
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment_if_any
+from perdure.operator.reports.upkeep import MOST_RUNS, Pruning, RetentionPass, RetentionStatus
 from perdure.store import inspection, summaries
 
-MOST_RUNS = 10_000
 FOREVER = "forever"
 
 Limit = Annotated[int, Meta(ge=1, le=MOST_RUNS)]
 
 
-class RetentionPolicy(Report, frozen=True):
-    namespace: str
-    retention_mode: Literal["bounded", "forever"]
-    retention_days: float | None
-    # Runs that closed before this have expired.
-    cutoff: datetime | None
-
-
-class RetentionStatus(RetentionPolicy, frozen=True):
-    # As far as the limit. With `scan_pressure`, more have expired.
-    expired_run_count: int
-    expired_run_ids: list[str]
-    scan_limit: int
-    scan_pressure: bool
-
-
-class Pruning(Report, frozen=True):
-    run_id: str
-    outcome: Literal["pruned", "skipped", "failed"]
-    reason: str | None = None
-
-
-class RetentionPass(RetentionPolicy, frozen=True):
-    processed: int
-    pruned: int
-    skipped: int
-    failed: int
-    results: list[Pruning]
-    # More runs have expired, so another pass is due.
-    scan_pressure: bool
-    # How much smaller the database became. The last pass gives the space back.
-    freed_bytes: int
-
-
-@operation("GET /api/system/retention")
 async def retention_status(desk: Desk, limit: Limit = 100) -> RetentionStatus:
     """Say which runs are past the namespace's retention. It deletes nothing."""
     namespace, cutoff = await _policy(desk)
@@ -73,7 +35,6 @@ async def retention_status(desk: Desk, limit: Limit = 100) -> RetentionStatus:
     return RetentionStatus(*policy, len(run_ids), run_ids, limit, len(expired) > limit)
 
 
-@operation("POST /api/system/retention", needs=Role.ADMIN, audits="")
 async def set_retention(desk: Desk, period: str) -> RetentionStatus:
     """Keep closed runs for a period such as `30d` or `12h`, or `forever`."""
     request = rpc.UpdateNamespaceRequest(namespace=desk.namespace.name)
@@ -82,7 +43,6 @@ async def set_retention(desk: Desk, period: str) -> RetentionStatus:
     return await retention_status(desk)
 
 
-@operation("POST /api/system/retention/pass", needs=Role.ADMIN, audits="")
 async def retention_pass(
     desk: Desk,
     run_ids: Annotated[list[str], Meta(max_length=1000)] | None = None,
@@ -124,27 +84,6 @@ async def retention_pass(
         scan_pressure=more,
         freed_bytes=0 if more else await database.reclaim(),
     )
-
-
-async def whole_pass(operator: Operator, tell: Callable[[int], object]) -> RetentionPass:
-    """Passes until nothing more can be deleted. The `results` are only those that failed."""
-    pruned, skipped, failures = 0, 0, dict[str, Pruning]()
-    while True:
-        last = await operator(retention_pass)
-        pruned, skipped = pruned + last.pruned, skipped + last.skipped
-        for result in last.results:
-            failures.pop(result.run_id, None)
-        failures |= {each.run_id: each for each in last.results if each.outcome == "failed"}
-        tell(pruned)
-        if not (last.scan_pressure and last.processed > last.failed):
-            return replace(
-                last,
-                processed=pruned + skipped + len(failures),
-                pruned=pruned,
-                skipped=skipped,
-                failed=len(failures),
-                results=list(failures.values()),
-            )
 
 
 async def _policy(desk: Desk) -> tuple[Namespace, Instant]:

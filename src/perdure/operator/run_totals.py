@@ -1,32 +1,20 @@
 """How many runs a namespace has, by status."""
 
 from collections import Counter
-from datetime import datetime
 from typing import NamedTuple
 
 from perdure.core.conditions import STATUS, Filter
 from perdure.core.time import Instant, Nanos
 from perdure.engine.node import Node
 from perdure.engine.shelves import Shelves
-from perdure.operator.operations import Desk
-from perdure.operator.reports import Report, moment
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment
+from perdure.operator.reports.metrics import RunTotals
 from perdure.store.search import counts
 
 # A count of more runs than this is shared for a while: 40 s for a million.
 ALWAYS_FRESH = 10_000
 SHARED_PER_RUN: Nanos = 40_000
-
-
-class RunTotals(Report, frozen=True):
-    total: int
-    running: int
-    completed: int
-    failed: int
-    cancelled: int
-    terminated: int
-    continued_as_new: int
-    timed_out: int
-    counted_at: datetime
 
 
 class _Counted(NamedTuple):

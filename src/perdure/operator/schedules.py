@@ -1,6 +1,5 @@
 """Schedules: their next and recent runs; pausing, resuming and triggering them."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -8,11 +7,11 @@ from temporalio.api.schedule import v1 as messages
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
-from perdure.core.credentials import Role
 from perdure.core.time import put
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
 from perdure.operator.page_tokens import token_bytes, token_text
-from perdure.operator.reports import Report, moment
+from perdure.operator.reports import moment
+from perdure.operator.reports.schedules import ScheduledRun, ScheduleList, ScheduleReport, Triggered
 from perdure.operator.timetables import in_words
 
 Overlap = Literal[
@@ -20,41 +19,6 @@ Overlap = Literal[
 ]
 
 
-class ScheduledRun(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    status: str
-    due_at: datetime
-    started_at: datetime
-
-
-class ScheduleReport(Report, frozen=True):
-    schedule_id: str
-    workflow_type: str
-    # "finished" has no time left to fire at.
-    status: Literal["active", "paused", "finished"]
-    timetable: str
-    note: str | None
-    next_fire_at: datetime | None
-    last_fired_at: datetime | None
-    next_fires: list[datetime]
-    # The newest is first.
-    recent_runs: list[ScheduledRun]
-
-
-class ScheduleList(Report, frozen=True):
-    schedules: list[ScheduleReport]
-    next_page_token: str | None
-
-
-class Triggered(Report, frozen=True):
-    schedule_id: str
-    outcome: Literal["triggered", "buffered", "skipped"]
-    workflow_id: str | None = None
-    run_id: str | None = None
-
-
-@operation("GET /api/schedules")
 async def list_schedules(
     desk: Desk,
     query: str = "",
@@ -75,7 +39,6 @@ async def list_schedules(
     )
 
 
-@operation("GET /api/schedules/{schedule_id}")
 async def describe_schedule(desk: Desk, schedule_id: str) -> ScheduleReport:
     """Give one schedule, with its next times and its latest runs."""
     found = await _describe(desk, schedule_id)
@@ -90,14 +53,12 @@ async def describe_schedule(desk: Desk, schedule_id: str) -> ScheduleReport:
     return _report(schedule_id, info)
 
 
-@operation("POST /api/schedules/{schedule_id}/pause", needs=Role.OPERATOR)
 async def pause_schedule(desk: Desk, schedule_id: str, note: str = "") -> ScheduleReport:
     """Start no more runs. Those that are open go on."""
     await _patch(desk, schedule_id, messages.SchedulePatch(pause=note or f"paused by {desk.actor}"))
     return await describe_schedule(desk, schedule_id)
 
 
-@operation("POST /api/schedules/{schedule_id}/resume", needs=Role.OPERATOR)
 async def resume_schedule(desk: Desk, schedule_id: str, note: str = "") -> ScheduleReport:
     """Go on from now. The times that passed during the pause are not made up."""
     patch = messages.SchedulePatch(unpause=note or f"resumed by {desk.actor}")
@@ -105,7 +66,6 @@ async def resume_schedule(desk: Desk, schedule_id: str, note: str = "") -> Sched
     return await describe_schedule(desk, schedule_id)
 
 
-@operation("POST /api/schedules/{schedule_id}/trigger", needs=Role.OPERATOR)
 async def trigger_schedule(
     desk: Desk, schedule_id: str, overlap_policy: Overlap = "buffer_all"
 ) -> Triggered:
@@ -127,7 +87,6 @@ async def trigger_schedule(
     return Triggered(schedule_id, "skipped" if skipped else "buffered")
 
 
-@operation("DELETE /api/schedules/{schedule_id}", needs=Role.OPERATOR)
 async def delete_schedule(desk: Desk, schedule_id: str) -> ScheduleReport:
     """Delete a schedule, and give it as it was. Its runs go on."""
     last = await describe_schedule(desk, schedule_id)

@@ -1,47 +1,16 @@
 """Counts over time, for charts."""
 
-from datetime import datetime
-from typing import Literal
-
 from perdure.core import fields, marks
 from perdure.core.marks import Mark
 from perdure.core.time import MILLISECOND, SECOND, Instant
-from perdure.operator.operations import ANY_NODE, Desk, operation
-from perdure.operator.reports import Report, moment
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment
+from perdure.operator.reports.metrics import Point, Series, WindowName
 from perdure.store.tallies import LAST_DAY, LAST_HOUR, LAST_MINUTE, Counts
 
-WindowName = Literal["minute", "hour", "day"]
 WINDOWS = {"minute": LAST_MINUTE, "hour": LAST_HOUR, "day": LAST_DAY}
 
 
-class Point(Report, frozen=True):
-    """What happened in the step that begins at `at`."""
-
-    at: datetime
-    tasks_added: int
-    tasks_dispatched: int
-    # Attempts that failed or whose lease ran out.
-    tasks_failed: int
-    runs_started: int
-    runs_completed: int
-    # With those that timed out.
-    runs_failed: int
-    # Null if no task was dispatched.
-    mean_schedule_to_start_ms: float | None
-    max_schedule_to_start_ms: float | None
-    # The longest that a task was seen to have waited, whether or not it was then dispatched.
-    max_backlog_age_ms: int
-
-
-class Series(Report, frozen=True):
-    window: WindowName
-    step_seconds: int
-    queue: str | None
-    # Oldest first. The last step is still under way.
-    points: list[Point]
-
-
-@operation("GET /api/system/series", "GET /waterline/api/series", served_by=ANY_NODE)
 async def read_series(desk: Desk, window: WindowName = "hour", queue: str | None = None) -> Series:
     """Tasks, runs and waits over the last minute, hour or day, for one queue or for all."""
     if queue is not None:

@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Iterator
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias
 
 import msgspec
 
@@ -12,7 +12,6 @@ from perdure.core.literals import LARGEST
 
 CALL_S = 2.0
 
-R = TypeVar("R", bound=msgspec.Struct)
 
 _Number: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
 _Text: TypeAlias = Annotated[str, msgspec.Meta(pattern="^[^\\x00]*$")]
@@ -43,9 +42,3 @@ def turns() -> Iterator[None]:
     yield
     while time.monotonic() < ends_at:
         yield
-
-
-def added(earlier: R, later: R, *names: str) -> R:
-    """The later call's report, with these fields summed over both."""
-    sums = {name: getattr(earlier, name) + getattr(later, name) for name in names}
-    return msgspec.structs.replace(later, **sums)

@@ -1,11 +1,7 @@
 """The workers of a namespace, and whether they are the ones that its work needs."""
 
-from datetime import datetime
-from typing import Literal
-
 from perdure.api.errors import FailedPrecondition, NotFound
 from perdure.core import fields
-from perdure.core.credentials import Role
 from perdure.core.gates import OPEN
 from perdure.core.records import Queue, QueueKind
 from perdure.core.routing import UNVERSIONED, parts_of
@@ -13,61 +9,16 @@ from perdure.core.time import SECOND
 from perdure.engine.census import Census, QueueCensus
 from perdure.engine.crews import KINDS, Member, crews_of
 from perdure.engine.roster import PRESENT_FOR
-from perdure.operator.operations import ANY_NODE, Desk, operation
+from perdure.operator.desk import Desk
 from perdure.operator.queues import status_of
-from perdure.operator.reports import Report, moment, moment_if_any
+from perdure.operator.reports import moment, moment_if_any
+from perdure.operator.reports.metrics import WorkerMetrics, WorkerScope
+from perdure.operator.reports.workers import WorkerList, WorkerReport, WorkerStatus
 
-WorkerStatus = Literal["active", "draining", "stale"]
 # The contract's name for the store that a queue is in. There is only one.
 CONNECTION = "default"
 
 
-class WorkerReport(Report, frozen=True):
-    worker_id: str
-    identity: str
-    namespace: str
-    task_queue: str
-    status: WorkerStatus
-    runtime: str | None
-    sdk_version: str | None
-    build_id: str | None
-    deployment: str | None
-    # Null if it has not said.
-    max_concurrent_workflow_tasks: int | None
-    max_concurrent_activity_tasks: int | None
-    registered_at: datetime | None
-    last_heartbeat_at: datetime
-
-
-class WorkerList(Report, frozen=True):
-    namespace: str
-    workers: list[WorkerReport]
-    stale_after_seconds: int
-
-
-class WorkerScope(Report, frozen=True):
-    worker_id: str
-    connection: str
-    queue: str
-    supported: list[str]
-    supports_required: bool
-    source: Literal["database", "cache"]
-    recorded_at: datetime
-
-
-class WorkerMetrics(Report, frozen=True):
-    # The builds that are current or ramping, and those that waiting tasks are pinned to.
-    required_compatibility: list[str]
-    active_workers: int
-    active_worker_scopes: int
-    active_workers_supporting_required: int
-    stale_workers: int
-    # The queues with waiting tasks that no active worker may take.
-    uncovered_queues: list[str]
-    fleet: list[WorkerScope]
-
-
-@operation("GET /api/workers", "GET /waterline/api/workers", served_by=ANY_NODE)
 async def list_workers(
     desk: Desk, task_queue: str | None = None, status: WorkerStatus | None = None
 ) -> WorkerList:
@@ -80,7 +31,6 @@ async def list_workers(
     return WorkerList(desk.namespace.name, wanted, PRESENT_FOR // SECOND)
 
 
-@operation("GET /api/workers/{worker_id}", served_by=ANY_NODE)
 async def describe_worker(desk: Desk, worker_id: str) -> WorkerReport:
     """Describe one worker."""
     for worker in (await list_workers(desk)).workers:
@@ -89,7 +39,6 @@ async def describe_worker(desk: Desk, worker_id: str) -> WorkerReport:
     raise NotFound(f"no worker {worker_id!r} has been seen in the last five minutes")
 
 
-@operation("DELETE /api/workers/{worker_id}", needs=Role.OPERATOR, audits="worker_id")
 async def forget_worker(desk: Desk, worker_id: str) -> WorkerReport:
     """Take a worker that has gone off the list. One that is alive comes back with its next poll."""
     worker = await describe_worker(desk, worker_id)

@@ -15,7 +15,8 @@ from perdure.core.limits import REQUEST_BYTES
 from perdure.core.literals import json_text
 from perdure.engine import Engine
 from perdure.operator import refusals
-from perdure.operator.operations import LocalOperator, Operation
+from perdure.operator.desk import LocalOperator
+from perdure.operator.operations import Operation
 
 JSON = "application/json"
 

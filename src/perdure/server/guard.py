@@ -24,7 +24,8 @@ from perdure.api.errors import (
 from perdure.core.credentials import Credential
 from perdure.engine import Engine
 from perdure.engine.audit import actor_of
-from perdure.operator.operations import LocalOperator, Operation
+from perdure.operator.desk import LocalOperator, deny
+from perdure.operator.operations import Operation
 from perdure.server import policy
 from perdure.server.catalogue import OPERATIONS
 from perdure.server.endpoints import in_path, keep_segments, read_arguments, refusal
@@ -93,7 +94,7 @@ class Guard:
                 with suppress(InvalidArgument, ClientDisconnect):
                     given = await read_arguments(request)
                 given |= in_path(parameters)
-                await operation.deny(self._engine.node, namespace, given, actor_of(credential))
+                await deny(operation, self._engine.node, namespace, given, actor_of(credential))
             raise
 
     def _action(self, scope: Scope) -> tuple[str, dict[str, str]]:
@@ -122,7 +123,7 @@ class GuardedOperator:
                 policy.permit(credential, operation.routes[0], self.namespace)
             except PermissionDenied:
                 given = operation.bind(*args, **kwargs)
-                await operation.deny(self.engine.node, self.namespace, given, actor_of(credential))
+                await deny(operation, self.engine.node, self.namespace, given, actor_of(credential))
                 raise
         operator = LocalOperator(self.engine, self.namespace, credential)
         return await self.keyring.while_valid(credential, operator(operation, *args, **kwargs))

@@ -14,12 +14,14 @@ from perdure.core.time import SECOND
 from perdure.engine.crews import KINDS
 from perdure.operator import health
 from perdure.operator.alerts import Family
+from perdure.operator.desk import Desk
 from perdure.operator.findings import METRICS, STATUSES, Metric, Sample
-from perdure.operator.health import Examination, Health
-from perdure.operator.operations import ANY_NODE, Desk, operation
-from perdure.operator.queue_reports import QueueStatus, TaskKind
+from perdure.operator.health import Examination
+from perdure.operator.operations import ANY_NODE, operation
 from perdure.operator.queue_states import KIND_NAMES
 from perdure.operator.reports import age_ms
+from perdure.operator.reports.health import Health
+from perdure.operator.reports.queues import QueueStatus, TaskKind
 from perdure.operator.stats import Reading
 from perdure.sdk.meters import WorkerCollector
 from perdure.store.tallies import Counts

@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from perdure.operator.operations import ANY_NODE, OPERATIONS, Desk, Operation, operation
+from perdure.operator.desk import Desk
+from perdure.operator.operations import ANY_NODE, OPERATIONS, Operation, operation
 from perdure.operator.reports import Report
 
 JSON = "application/json"

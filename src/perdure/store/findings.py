@@ -1,27 +1,15 @@
 """What is known to be wrong with stored runs, kept so that health need not look for it again."""
 
 from collections.abc import Collection
-from enum import StrEnum
 from typing import NamedTuple
 
+from perdure.api.vocabulary import Flaw
 from perdure.core.time import Instant
 from perdure.store.database import Plan, Row, change, fetch
 
 NO_NAMESPACE = 0
 # No flaw is counted past this, so that a wrecked database still answers quickly.
 MOST_COUNTED = 10_000
-
-
-class Flaw(StrEnum):
-    MISSING_SUMMARY = "missing_summary"
-    STALE_SUMMARY = "stale_summary"
-    ORPHANED_SUMMARY = "orphaned_summary"
-    MISSING_TERMS = "missing_terms"
-    STALE_TERMS = "stale_terms"
-    ORPHANED_TERMS = "orphaned_terms"
-    BROKEN_HISTORY = "broken_history"
-    ORPHANED_HISTORY = "orphaned_history"
-    NO_RESUME_PATH = "no_resume_path"
 
 
 DRIFT = frozenset({Flaw.MISSING_SUMMARY, Flaw.STALE_SUMMARY, Flaw.MISSING_TERMS, Flaw.STALE_TERMS})

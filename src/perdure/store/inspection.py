@@ -8,11 +8,12 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from perdure.api import enums
+from perdure.api.vocabulary import Flaw
 from perdure.core.records import Item, Run, Task
 from perdure.core.time import Instant
 from perdure.store import summaries
 from perdure.store.database import Plan, Row, fetch
-from perdure.store.findings import NO_NAMESPACE, Finding, Flaw
+from perdure.store.findings import NO_NAMESPACE, Finding
 from perdure.store.workflows import KEY, Key, decode_run
 
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, DecodeError)

@@ -6,9 +6,10 @@ a run as it is when its own transaction commits, and can never put back an older
 
 from collections.abc import Collection
 
+from perdure.api.vocabulary import Flaw
 from perdure.store import inspection, summaries, workflows
 from perdure.store.database import Plan, change, fetch
-from perdure.store.findings import Finding, Flaw
+from perdure.store.findings import Finding
 from perdure.store.workflows import KEY, RUN_TABLES, Key
 
 _OF_RUN = f"{KEY}, run_id text"

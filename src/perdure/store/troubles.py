@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from perdure.api.vocabulary import Flaw
 from perdure.core.records import Queue
 from perdure.core.time import Instant
 from perdure.store.census import Stage
 from perdure.store.database import Plan, Row, fetch
-from perdure.store.findings import Flaw
 from perdure.store.queues import Share, list_pins
 
 

@@ -2,9 +2,8 @@
 
 from google.protobuf.message import Message
 
-from perdure.core.topology import SERVE_WORKERS, Role
+from perdure.core.topology import APPLICATIONS, HISTORY_READERS, LISTERS, SERVE_WORKERS, Role
 
-APPLICATIONS = (Role.API_INGRESS, Role.CONTROL_PLANE)
 # By how a method's name begins. The first match counts.
 SERVED_BY: list[tuple[tuple[str, ...], tuple[Role, ...]]] = [
     (("GetSystemInfo", "GetClusterInfo", "DescribeNamespace"), tuple(Role)),
@@ -14,14 +13,8 @@ SERVED_BY: list[tuple[tuple[str, ...], tuple[Role, ...]]] = [
         APPLICATIONS,
     ),
     (("Poll", "Respond", "Record", "ShutdownWorker", "ResetStickyTaskQueue"), SERVE_WORKERS),
-    (
-        ("GetWorkflowExecutionHistory",),
-        (*SERVE_WORKERS, Role.CONTROL_PLANE, Role.HISTORY_PROJECTION),
-    ),
-    (
-        ("ListWorkflow", "ListOpen", "ListClosed", "ScanWorkflow", "CountWorkflow"),
-        (Role.HISTORY_PROJECTION,),
-    ),
+    (("GetWorkflowExecutionHistory",), HISTORY_READERS),
+    (("ListWorkflow", "ListOpen", "ListClosed", "ScanWorkflow", "CountWorkflow"), LISTERS),
 ]
 
 

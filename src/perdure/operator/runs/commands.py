@@ -25,17 +25,15 @@ from perdure.api.errors import (
 )
 from perdure.api.service import Reply
 from perdure.core import archive, updates, versioning, versions
-from perdure.core.credentials import Role
 from perdure.core.records import Override, Run
 from perdure.core.time import LONGEST, SECOND, put
 from perdure.engine import resets
-from perdure.engine.calls.roles import APPLICATIONS
 from perdure.engine.node import LONGEST_POLL_S
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report
-from perdure.operator.runs.lookup import RunHasClosed, find_run, on_run, routes
+from perdure.operator.desk import Desk
+from perdure.operator.reports.commands import Answer, Outcome, Started, Updated
+from perdure.operator.runs.lookup import RunHasClosed, find_run, on_run
 from perdure.operator.runs.payloads import Arguments, payload_of, payloads_of, result_of
-from perdure.operator.runs.summaries import STATUSES, FailureReport, report_failure
+from perdure.operator.runs.summaries import STATUSES, report_failure
 
 Seconds = Annotated[float, Meta(ge=0, le=LONGEST // SECOND)]
 Patience = Annotated[float, Meta(gt=0, le=LONGEST_POLL_S)]
@@ -63,43 +61,6 @@ class UpdateRejected(FailedPrecondition):
     reason = "update_rejected"
 
 
-class Outcome(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    outcome: str
-    command_status: str = "accepted"
-
-
-class Started(Outcome, frozen=True, kw_only=True):
-    workflow_type: str
-
-
-class Answer(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    query_name: str
-    result: Any
-
-
-class Updated(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    update_name: str
-    # Sending it again as `request_id` waits for this same update.
-    update_id: str
-    update_status: Literal["admitted", "accepted", "completed", "failed"]
-    result: Any = None
-    failure_message: str | None = None
-    failure: FailureReport | None = None
-
-
-@operation(
-    "POST /api/workflows",
-    "POST /waterline/api/instances",
-    needs=Role.CLIENT,
-    served_by=APPLICATIONS,
-    status=lambda reply: 201 if reply.outcome == "started_new" else 200,
-)
 async def start_run(
     desk: Desk,
     workflow_type: str,
@@ -159,7 +120,6 @@ async def start_run(
     return Started(request.workflow_id, reply.run_id, outcome, workflow_type=workflow_type)
 
 
-@operation(*routes("POST", "/signal/{name}"), needs=Role.CLIENT, served_by=APPLICATIONS)
 async def signal_run(
     desk: Desk,
     workflow_id: str,
@@ -177,7 +137,6 @@ async def signal_run(
     return Outcome(workflow_id, run.run_id, "signal_received")
 
 
-@operation(*routes("POST", "/query/{name}"), served_by=APPLICATIONS)
 async def query_run(
     desk: Desk,
     workflow_id: str,
@@ -204,12 +163,6 @@ async def query_run(
     return Answer(workflow_id, run.run_id, name, result_of(reply.query_result))
 
 
-@operation(
-    *routes("POST", "/update/{name}"),
-    needs=Role.CLIENT,
-    served_by=APPLICATIONS,
-    status=lambda reply: {"completed": 200, "failed": 422}.get(reply.update_status, 202),
-)
 async def update_run(
     desk: Desk,
     workflow_id: str,
@@ -261,7 +214,6 @@ async def update_run(
     )
 
 
-@operation(*routes("POST", "/cancel"), needs=Role.CLIENT)
 async def cancel_run(
     desk: Desk, workflow_id: str, run_id: str = "", reason: Reason = ""
 ) -> Outcome:
@@ -273,7 +225,6 @@ async def cancel_run(
     return Outcome(workflow_id, run.run_id, "cancel_requested")
 
 
-@operation(*routes("POST", "/terminate"), needs=Role.OPERATOR)
 async def terminate_run(
     desk: Desk, workflow_id: str, run_id: str = "", reason: Reason = ""
 ) -> Outcome:
@@ -284,7 +235,6 @@ async def terminate_run(
     return Outcome(workflow_id, run.run_id, "terminated")
 
 
-@operation(*routes("POST", "/reset"), needs=Role.OPERATOR)
 async def reset_run(
     desk: Desk,
     workflow_id: str,
@@ -317,7 +267,6 @@ async def reset_run(
     return Outcome(workflow_id, reply.run_id, "reset")
 
 
-@operation(*routes("POST", "/archive"), needs=Role.OPERATOR, audits="workflow_id")
 async def archive_run(
     desk: Desk, workflow_id: str, run_id: str = "", reason: Reason = ""
 ) -> Outcome:

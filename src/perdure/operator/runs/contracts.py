@@ -6,7 +6,7 @@ contract is in good health, and only one that the embedded SDK should have recor
 
 import asyncio
 from collections import Counter
-from typing import Annotated, Literal
+from typing import Annotated
 
 import msgspec
 from google.protobuf import json_format
@@ -16,17 +16,16 @@ from perdure.api.contracts import METADATA_QUERY, Command, Contract
 from perdure.api.errors import DeadlineExceeded, FailedPrecondition, NotFound
 from perdure.core import contracts
 from perdure.core.conditions import RUNNING, START_TIME, Filter, Order
-from perdure.core.credentials import Role
 from perdure.core.records import QueueKind, Run
 from perdure.engine import search
-from perdure.engine.calls.roles import APPLICATIONS
 from perdure.engine.crews import crews_of
-from perdure.operator.findings import Check
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
 from perdure.operator.page_tokens import token_bytes, token_text
-from perdure.operator.reports import Report
+from perdure.operator.reports.commands import Backfill, Backfilled, ContractReport, Result
+from perdure.operator.reports.health import Check
+from perdure.operator.reports.metrics import ContractMetrics
 from perdure.operator.runs.commands import Patience, query_run
-from perdure.operator.runs.lookup import find_run, routes
+from perdure.operator.runs.lookup import find_run
 from perdure.store.search.pages import Found
 
 # Health looks at this many open runs. The oldest are taken, as those come from older workers.
@@ -34,47 +33,6 @@ INSPECTED_RUNS = 100
 ASKED_AT_ONCE = 10
 
 _OPEN_OLDEST_FIRST = Filter(RUNNING, (Order(START_TIME),))
-
-Result = Literal["backfilled", "would_backfill", "no_worker", "failed"]
-
-
-class ContractReport(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    source: Literal["recorded", "worker", "unavailable"]
-    contract: Contract | None
-    # Why it is unavailable.
-    reason: str | None = None
-
-
-class ContractMetrics(Report, frozen=True):
-    """`operator_metrics.command_contracts`, of the oldest open runs."""
-
-    inspected_runs: int
-    # Whether those are all the open runs.
-    inspected_all: bool
-    recorded_runs: int
-    # The embedded SDK wrote them, and recorded no contract.
-    backfill_needed_runs: int
-    # Another SDK wrote them. A worker is asked whenever their contract is wanted.
-    on_demand_runs: int
-    # No worker has completed a task of theirs.
-    not_started_runs: int
-
-
-class Backfilled(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    workflow_type: str
-    result: Result
-    reason: str | None = None
-
-
-class Backfill(Report, frozen=True):
-    inspected_runs: int
-    # Those of them that had no contract.
-    runs: list[Backfilled]
-    next_page_token: str | None
 
 
 async def measure(desk: Desk) -> ContractMetrics:
@@ -97,7 +55,6 @@ def check(metrics: ContractMetrics) -> Check:
     return Check(name, "ok", "correctness", message, data)
 
 
-@operation(*routes("GET", "/contract"), served_by=APPLICATIONS)
 async def read_contract(
     desk: Desk, workflow_id: str, run_id: str = "", wait_timeout_seconds: Patience = 3
 ) -> ContractReport:
@@ -113,7 +70,6 @@ async def read_contract(
     return ContractReport(workflow_id, run.run_id, "worker", told)
 
 
-@operation("POST /api/system/command-contracts/backfill", needs=Role.OPERATOR, audits="")
 async def backfill_contracts(
     desk: Desk,
     dry_run: bool = False,

@@ -1,124 +1,33 @@
 """One run in full: its input and outcome, and what it waits for."""
 
-from datetime import datetime
-from typing import Any, Literal
-
 from msgspec.structs import asdict, replace
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.failure.v1 import Failure
 
-from perdure.api.contracts import Contract
 from perdure.core import activities, contracts, runs
 from perdure.core.ledger import attributes_of
 from perdure.core.records import Activity, Child, Timer, WorkflowTask
 from perdure.core.time import SECOND, Instant
-from perdure.engine.calls.roles import APPLICATIONS
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report, moment, moment_if_any
-from perdure.operator.runs.lookup import Snapshot, read_events, routes, take_snapshot
-from perdure.operator.runs.payloads import result_of, values_of
-from perdure.operator.runs.summaries import (
-    AttemptError,
-    FailureReport,
-    RunLink,
-    RunSummary,
-    link_to,
-    report_errors,
-    report_failure,
-    summarise,
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment, moment_if_any
+from perdure.operator.reports.runs import (
+    Actions,
+    Pending,
+    PendingActivity,
+    PendingChild,
+    PendingTimer,
+    PendingWorkflowTask,
+    RunDetail,
+    TaskState,
 )
+from perdure.operator.runs.lookup import Snapshot, read_events, take_snapshot
+from perdure.operator.runs.payloads import result_of, values_of
+from perdure.operator.runs.summaries import link_to, report_errors, report_failure, summarise
 
 # Of each kind of pending item. `pending.total` counts them all.
 MOST_PENDING = 100
 
-TaskState = Literal["queued", "running", "backing_off", "paused", "held"]
 
-
-class PendingActivity(Report, frozen=True, kw_only=True):
-    activity_id: str
-    activity_type: str
-    scheduled_event_id: int
-    task_queue: str
-    state: TaskState
-    attempt: int
-    maximum_attempts: int | None
-    scheduled_at: datetime
-    started_at: datetime | None
-    next_attempt_at: datetime | None
-    worker: str | None
-    last_heartbeat_at: datetime | None
-    heartbeat_details: list[Any]
-    cancel_requested: bool
-    last_failure: FailureReport | None
-    # The first, and the last few.
-    errors: list[AttemptError]
-
-
-class PendingWorkflowTask(Report, frozen=True):
-    state: TaskState
-    attempt: int
-    scheduled_at: datetime
-    started_at: datetime | None
-    errors: list[AttemptError]
-
-
-class PendingTimer(Report, frozen=True):
-    timer_id: str
-    fires_at: datetime
-
-
-class PendingChild(Report, frozen=True):
-    workflow_id: str
-    run_id: str | None
-    workflow_type: str
-
-
-class Pending(Report, frozen=True):
-    workflow_task: PendingWorkflowTask | None
-    activities: list[PendingActivity]
-    timers: list[PendingTimer]
-    children: list[PendingChild]
-    total: int
-
-
-class Actions(Report, frozen=True, kw_only=True):
-    """The commands that fit the run's state, whatever the caller's role."""
-
-    can_signal: bool
-    can_query: bool
-    can_update: bool
-    can_cancel: bool
-    can_terminate: bool
-    can_repair: bool
-    can_reset: bool
-    can_archive: bool
-
-
-class RunDetail(RunSummary, frozen=True, kw_only=True):
-    input: list[Any]
-    output: Any
-    failure: FailureReport | None
-    # What whoever terminated it gave as the reason, or else its status once it has closed.
-    closed_reason: str | None
-    cancel_requested: bool
-    attempt: int
-    first_run_id: str
-    previous_run_id: str | None
-    # The run that followed by continue-as-new, a retry, cron or a reset.
-    next_run_id: str | None
-    root: RunLink | None
-    schedule_id: str | None
-    execution_timeout_seconds: float | None
-    run_timeout_seconds: float | None
-    execution_deadline_at: datetime | None
-    run_deadline_at: datetime | None
-    pending: Pending
-    # None unless one is recorded. `read_contract` asks a worker in that case.
-    contract: Contract | None
-    actions: Actions
-
-
-@operation(*routes("GET"), served_by=APPLICATIONS)
 async def describe_run(desk: Desk, workflow_id: str, run_id: str = "") -> RunDetail:
     """Describe a workflow's current run, or the named one."""
     snapshot = await take_snapshot(desk, workflow_id, run_id)

@@ -7,9 +7,8 @@ import asyncio
 import hashlib
 import json
 import math
-from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from google.protobuf import json_format
@@ -21,49 +20,17 @@ from temporalio.api.history.v1 import History
 from perdure.api.errors import InvalidArgument
 from perdure.core.history import span_of
 from perdure.engine import histories
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report, moment
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment
+from perdure.operator.reports.histories import Export, Integrity, Redaction
 from perdure.operator.runs import redaction
-from perdure.operator.runs.history import SERVED_BY
-from perdure.operator.runs.lookup import find_run, routes
+from perdure.operator.runs.lookup import find_run
 from perdure.operator.runs.rendering import Convert, renderer
-from perdure.operator.runs.summaries import STATUSES, Status
+from perdure.operator.runs.summaries import STATUSES
 
 SCHEMA, SCHEMA_VERSION = "perdure.history-export", 1
 
 
-class Redaction(Report, frozen=True):
-    applied: bool
-    policy: Literal["none", "fields", "payloads"]
-    fields: list[str]
-    # How many payloads and texts it changed. Zero suggests a mistyped name.
-    redacted_count: int
-
-
-class Integrity(Report, frozen=True):
-    algorithm: Literal["sha256"]
-    # Of the document without `integrity`, as compact UTF-8 JSON with sorted keys.
-    checksum: str
-
-
-class Export(Report, frozen=True, kw_only=True):
-    schema: str
-    schema_version: int
-    exported_at: datetime
-    namespace: str
-    workflow_id: str
-    run_id: str
-    workflow_type: str
-    status: Status
-    # False while the run is open.
-    history_complete: bool
-    event_count: int
-    redaction: Redaction
-    integrity: Integrity
-    events: list[dict[str, Any]]
-
-
-@operation(*routes("GET", "/history/export", "/history-export"), served_by=SERVED_BY)
 async def export_history(
     desk: Desk,
     workflow_id: str,

@@ -2,44 +2,25 @@
 
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
 
 from perdure.api import enums
 from perdure.api.errors import InvalidArgument
 from perdure.core import fields, history, mishaps
 from perdure.core.ledger import attributes_of
 from perdure.core.records import Run
-from perdure.engine.calls.roles import roles_for
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report, moment
-from perdure.operator.runs.lookup import find_run, read_events, routes
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment
+from perdure.operator.reports.histories import Event, HistoryPage
+from perdure.operator.runs.lookup import find_run, read_events
 from perdure.operator.runs.payloads import fields_of, result_of
 
-SERVED_BY = roles_for(GetWorkflowExecutionHistoryRequest)
 PageSize = Annotated[int, Meta(ge=1, le=history.PAGE_EVENTS)]
 Order = Literal["asc", "desc"]
-
-
-class Event(Report, frozen=True):
-    event_id: int
-    # Temporal's name without "Execution", as in "WorkflowStarted" or "ActivityTaskScheduled".
-    event_type: str
-    timestamp: datetime
-    # The event's attributes, under Temporal's names.
-    payload: dict[str, Any]
-
-
-class HistoryPage(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    history_length: int
-    events: list[Event]
-    next_page_token: str | None
 
 
 class Bookmark(NamedTuple):
@@ -59,7 +40,6 @@ class Bookmark(NamedTuple):
         return cls(named, int(number))
 
 
-@operation(*routes("GET", "/history"), served_by=SERVED_BY)
 async def read_history(
     desk: Desk,
     workflow_id: str,

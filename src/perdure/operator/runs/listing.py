@@ -21,17 +21,14 @@ from perdure.core.conditions import (
     system,
 )
 from perdure.core.limits import PAGE_RUNS
-from perdure.core.topology import Role
 from perdure.engine import search
-from perdure.operator.operations import Desk, operation
+from perdure.operator.desk import Desk
 from perdure.operator.page_tokens import token_bytes, token_text
-from perdure.operator.reports import Report
+from perdure.operator.reports.runs import RunChain, RunList, RunSummary, Status, View
 from perdure.operator.runs import stuck
 from perdure.operator.runs.lookup import find_run
-from perdure.operator.runs.summaries import STATUSES, RunSummary, Status, summarise
+from perdure.operator.runs.summaries import STATUSES, summarise
 
-# "active" is every run that is not archived. "failed" includes those that timed out.
-View = Literal["active", "running", "failed", "stuck", "archived", "all"]
 # A leading minus means descending.
 Sort = Literal[
     "started_at",
@@ -57,23 +54,6 @@ _SORTED_BY = {
 _IN_FILTERS = {STATUSES.get(number): name for name, number in attributes.STATUSES.items()}
 
 
-class RunList(Report, frozen=True):
-    workflows: list[RunSummary]
-    next_page_token: str | None
-    # There are more runs to read than `sort_at_most`, so only a sort by start was applied.
-    too_many_to_sort: bool = False
-
-
-class RunChain(Report, frozen=True):
-    workflow_id: str
-    run_count: int
-    runs: list[RunSummary]
-    next_page_token: str | None
-
-
-@operation(
-    "GET /api/workflows", "GET /waterline/api/instances", served_by=(Role.HISTORY_PROJECTION,)
-)
 async def list_runs(
     desk: Desk,
     view: View = "active",
@@ -119,11 +99,6 @@ async def list_runs(
     return RunList(shown, token_text(token), too_many)
 
 
-@operation(
-    "GET /api/workflows/{workflow_id}/runs",
-    "GET /waterline/api/instances/{workflow_id}/runs",
-    served_by=(Role.HISTORY_PROJECTION,),
-)
 async def list_workflow_runs(
     desk: Desk,
     workflow_id: str,

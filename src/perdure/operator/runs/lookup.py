@@ -1,4 +1,4 @@
-"""Finding one run and its events, and the routes under which it is found."""
+"""Finding one run and its events."""
 
 import copy
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from perdure.core.records import Item, Run
 from perdure.core.time import Instant
 from perdure.core.workflow import Workflow
 from perdure.engine import histories
-from perdure.operator.operations import Desk
+from perdure.operator.desk import Desk
 
 T = TypeVar("T")
 ItemT = TypeVar("ItemT", bound=Item)
@@ -38,16 +38,6 @@ class Snapshot(NamedTuple):
 
     def all(self, kind: type[ItemT]) -> list[ItemT]:
         return [item for item in self.items if isinstance(item, kind)]
-
-
-def routes(method: str, tail: str = "", in_console: str | None = None) -> list[str]:
-    """For the workflow's current run and for a named one, in both APIs."""
-    tails = {"/api/workflows": tail, "/waterline/api/instances": in_console or tail}
-    return [
-        f"{method} {root}/{{workflow_id}}{run}{tail}"
-        for root, tail in tails.items()
-        for run in ("", "/runs/{run_id}")
-    ]
 
 
 async def on_run(

@@ -12,11 +12,11 @@ from perdure.core.time import Instant
 from perdure.engine import census
 from perdure.engine.census import Census, QueueCensus
 from perdure.engine.crews import KINDS, Member, crews_of
-from perdure.operator.operations import Desk
-from perdure.operator.queue_reports import BLOCKING, QueueStatus, QueueSummary, TaskAdmission
+from perdure.operator.desk import Desk
 from perdure.operator.queue_states import KIND_NAMES
 from perdure.operator.queues import list_from
-from perdure.operator.runs.summaries import Finding
+from perdure.operator.reports.queues import BLOCKING, QueueStatus, QueueSummary, TaskAdmission
+from perdure.operator.reports.runs import Finding
 from perdure.store.queues import Share
 
 # Namespaces that are searched for a queue of the same name.

@@ -13,10 +13,11 @@ from perdure.api.errors import InvalidArgument, NotFound
 from perdure.core import limits
 from perdure.core.conditions import Filter, all_of, equals
 from perdure.engine import search
-from perdure.operator.operations import Desk
+from perdure.operator.desk import Desk
+from perdure.operator.reports.runs import RunSummary
 from perdure.operator.runs.lookup import take_snapshot
 from perdure.operator.runs.queue_waits import QueueWaits
-from perdure.operator.runs.summaries import RunSummary, summarise
+from perdure.operator.runs.summaries import summarise
 from perdure.operator.runs.why import damage_of, diagnose
 from perdure.store import findings, troubles
 from perdure.store.search.pages import Found

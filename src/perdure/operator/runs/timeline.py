@@ -4,8 +4,7 @@ Pages go back from the newest event. A step is on the page where it ended, and o
 ended is on the first.
 """
 
-from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -14,23 +13,17 @@ from perdure.api import enums
 from perdure.core import mishaps
 from perdure.core.ledger import attributes_of
 from perdure.core.records import Activity, Child, Run, Timer
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report, moment, moment_if_any
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment, moment_if_any
+from perdure.operator.reports.histories import Kind, Step, Timeline
+from perdure.operator.reports.runs import RunLink
 from perdure.operator.runs.details import MOST_PENDING, state_of
-from perdure.operator.runs.history import SERVED_BY, Bookmark, PageSize, name_of, read_page, time_of
-from perdure.operator.runs.lookup import Snapshot, routes, take_snapshot
+from perdure.operator.runs.history import Bookmark, PageSize, name_of, read_page, time_of
+from perdure.operator.runs.lookup import Snapshot, take_snapshot
 from perdure.operator.runs.payloads import result_of, values_of
-from perdure.operator.runs.summaries import (
-    AttemptError,
-    FailureReport,
-    RunLink,
-    report_errors,
-    report_failure,
-)
+from perdure.operator.runs.summaries import report_errors, report_failure
 from perdure.store import workflows
 from perdure.store.database import Plan
-
-Kind = Literal["workflow", "workflow_task", "activity", "timer", "child", "signal", "update"]
 
 # The events that end a step: the field that names its first event, and how it came out.
 _ENDINGS = {
@@ -64,37 +57,6 @@ _MOMENTS: dict[str, tuple[Kind, str]] = {
 }
 
 
-class Step(Report, frozen=True, kw_only=True):
-    event_id: int
-    kind: Kind
-    name: str
-    # "abandoned" if the run closed first.
-    status: str = "running"
-    scheduled_at: datetime
-    # Of an activity's last attempt.
-    started_at: datetime | None = None
-    ended_at: datetime | None = None
-    # When a timer fires, or an activity is next tried.
-    due_at: datetime | None = None
-    attempt: int | None = None
-    worker: str | None = None
-    input: list[Any] = []  # noqa: RUF012
-    output: Any = None
-    failure: FailureReport | None = None
-    errors: list[AttemptError] = []  # noqa: RUF012
-    child: RunLink | None = None
-
-
-class Timeline(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    # In the order in which they began.
-    steps: list[Step]
-    # For earlier steps.
-    next_page_token: str | None
-
-
-@operation(*routes("GET", "/timeline"), served_by=SERVED_BY)
 async def read_timeline(
     desk: Desk,
     workflow_id: str,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from perdure.api.vocabulary import Flaw
 from perdure.core import activities, contracts, mishaps
 from perdure.core.ledger import attributes_of
 from perdure.core.literals import plural, show_span
@@ -19,14 +20,13 @@ from perdure.core.records import (
     WorkflowTask,
 )
 from perdure.core.time import Instant
-from perdure.engine.calls.roles import APPLICATIONS
-from perdure.operator.operations import Desk, operation
-from perdure.operator.reports import Report, moment
-from perdure.operator.runs.details import Pending, report_pending
-from perdure.operator.runs.lookup import Snapshot, read_events, routes, take_snapshot
+from perdure.operator.desk import Desk
+from perdure.operator.reports import moment
+from perdure.operator.reports.runs import Diagnosis, Finding, RunLink
+from perdure.operator.runs.details import report_pending
+from perdure.operator.runs.lookup import Snapshot, read_events, take_snapshot
 from perdure.operator.runs.queue_waits import QueueWaits
-from perdure.operator.runs.summaries import STATUSES, Finding, RunLink, Status
-from perdure.store.findings import Flaw
+from perdure.operator.runs.summaries import STATUSES
 
 MOST_FINDINGS = 10
 QUOTED_CHARACTERS = 200
@@ -44,17 +44,6 @@ _CURES = {
 _GOES_ON = "The run then goes on by itself."
 
 
-class Diagnosis(Report, frozen=True):
-    workflow_id: str
-    run_id: str
-    status: Status
-    why: Finding
-    # The most pressing first, so `why` is the first of them.
-    findings: list[Finding]
-    pending: Pending
-
-
-@operation(*routes("GET", "/debug"), served_by=APPLICATIONS)
 async def explain_run(desk: Desk, workflow_id: str, run_id: str = "") -> Diagnosis:
     """Say what a run is waiting for, or why it is stuck, and what to do about it."""
     snapshot = await take_snapshot(desk, workflow_id, run_id)

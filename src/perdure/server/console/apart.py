@@ -13,9 +13,9 @@ from starlette.types import Receive, Scope, Send
 
 from perdure.api.errors import NotFound, PermissionDenied, ServiceError, Unavailable
 from perdure.engine.namespaces import DEFAULT
-from perdure.operator.callers import describe_caller
 from perdure.operator.refusals import CODE_HEADER
 from perdure.operator.remote import TIMEOUT, RemoteOperator
+from perdure.operator.routes import describe_caller
 from perdure.server import hosts
 from perdure.server.console.app import Pages, is_for_console
 from perdure.server.console.routing import ROOT

@@ -20,10 +20,9 @@ from perdure.api.errors import (
 )
 from perdure.core.credentials import Credential, Role
 from perdure.engine.namespaces import DEFAULT
-from perdure.operator.callers import describe_caller
-from perdure.operator.namespaces import list_namespaces
 from perdure.operator.operations import Operator
 from perdure.operator.refusals import STATUS
+from perdure.operator.routes import describe_caller, list_namespaces
 from perdure.server import policy
 from perdure.server.console import rendering
 from perdure.server.console.cookies import Cookies, pasted_secret

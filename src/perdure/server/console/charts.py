@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from perdure.operator.series import Point, Series
+from perdure.operator.reports.metrics import Point, Series
 from perdure.server.console import wording
 
 # A step is one unit wide.

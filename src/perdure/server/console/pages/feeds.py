@@ -52,19 +52,26 @@ async def replay(visit: Visit) -> View:
 @action(operations.decide_review_item)
 async def decide(visit: Visit) -> View:
     feed, decision = visit["feed"], cast(Literal["approve", "reject"], visit["decision"])
-    found = await visit.ask(operations.get_review_item, feed, visit["item"])
-    corrections: dict[str, Figure] = {
-        name: _truth(name, typed) if type(found.figures.get(name)) is bool else typed
-        for place, (name, shown) in enumerate(_figures(found).items())
-        if decision == "approve" and (typed := visit.given.get(f"figure{place}", shown)) != shown
-    }
-    ask = operations.decide_review_item
-    await visit.ask(ask, feed, found.id, decision, corrections, visit["note"])
+    # Whoever may not decide is refused the decision, and the audit trail says that.
+    may_correct = decision == "approve" and visit.may(operations.decide_review_item.name)
+    corrections = await _corrections(visit) if may_correct else {}
+    found = await visit.ask(
+        operations.decide_review_item, feed, visit["item"], decision, corrections, visit["note"]
+    )
     return done(
         f"{'Accepted' if decision == 'approve' else 'Rejected'} {found.subject}.",
         link=visit.link("review", feed=feed),
         label="Back to the queue",
     )
+
+
+async def _corrections(visit: Visit) -> dict[str, Figure]:
+    found = await visit.ask(operations.get_review_item, visit["feed"], visit["item"])
+    return {
+        name: _truth(name, typed) if type(found.figures.get(name)) is bool else typed
+        for place, (name, shown) in enumerate(_figures(found).items())
+        if (typed := visit.given.get(f"figure{place}", shown)) != shown
+    }
 
 
 def _figures(item: Item) -> dict[str, str]:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 
 from perdure.api.errors import Unavailable
-from perdure.operator.nodes import cluster_info, list_nodes
-from perdure.operator.stats import read_stats
-from perdure.operator.workers import WorkerReport, list_workers
+from perdure.operator.reports.workers import WorkerReport
+from perdure.operator.routes import cluster_info, list_nodes, list_workers, read_stats
 from perdure.server.console.routing import View, Visit, page
 
 

@@ -4,10 +4,8 @@ from collections.abc import Awaitable
 from typing import Literal, TypeVar
 
 from perdure.api.errors import Unavailable
-from perdure.operator.health import read_health
-from perdure.operator.runs.listing import list_runs
-from perdure.operator.series import Series, read_series
-from perdure.operator.stats import read_stats
+from perdure.operator.reports.metrics import Series
+from perdure.operator.routes import list_runs, read_health, read_series, read_stats
 from perdure.server.console import charts
 from perdure.server.console.charts import Chart, Measure
 from perdure.server.console.routing import View, Visit, missing_role, page

@@ -5,11 +5,10 @@ from typing import cast
 from perdure.api.errors import InvalidArgument
 from perdure.core import breaker
 from perdure.core.time import SECOND
-from perdure.operator import builds
 from perdure.operator import queue_controls as controls
-from perdure.operator.queue_reports import TaskKind
-from perdure.operator.queues import describe_task_queue, list_task_queues
-from perdure.operator.series import read_series
+from perdure.operator import routes
+from perdure.operator.reports.queues import TaskKind
+from perdure.operator.routes import describe_task_queue, list_task_queues, read_series
 from perdure.server.console import charts
 from perdure.server.console.charts import Measure
 from perdure.server.console.routing import View, Visit, action, done, page
@@ -18,7 +17,7 @@ from perdure.server.console.routing import View, Visit, action, done, page
 @page("queues")
 async def queues(visit: Visit) -> View:
     found = await visit.ask(list_task_queues)
-    limits = (await visit.ask(controls.get_namespace_limits)).limits
+    limits = (await visit.ask(routes.get_namespace_limits)).limits
     return View("queues.html", found=found, limits=limits)
 
 
@@ -35,60 +34,60 @@ async def queue(visit: Visit) -> View:
     return View(
         "queue.html",
         queue=found,
-        builds=(await visit.ask(builds.list_builds, found.name)).build_ids,
+        builds=(await visit.ask(routes.list_builds, found.name)).build_ids,
         charts=[flow, *charts.delays(series)],
         usual={"threshold": breaker.THRESHOLD, "cooldown_seconds": breaker.COOLDOWN / SECOND},
     )
 
 
-@action(controls.limit_task_queue)
+@action(routes.limit_task_queue)
 async def limit(visit: Visit) -> View:
-    await visit.ask(controls.limit_task_queue, visit["name"], *_limits(visit))
+    await visit.ask(routes.limit_task_queue, visit["name"], *_limits(visit))
     return done(f"Saved the limits of {visit['name']}.")
 
 
-@action(controls.limit_namespace)
+@action(routes.limit_namespace)
 async def limit_all(visit: Visit) -> View:
-    await visit.ask(controls.limit_namespace, *_limits(visit))
+    await visit.ask(routes.limit_namespace, *_limits(visit))
     return done("Saved the namespace's limits.")
 
 
-@action(controls.pause_task_queue)
+@action(routes.pause_task_queue)
 async def pause(visit: Visit) -> View:
-    await visit.ask(controls.pause_task_queue, visit["name"], reason=visit.reason)
+    await visit.ask(routes.pause_task_queue, visit["name"], reason=visit.reason)
     return done(f"Paused {visit['name']}.")
 
 
-@action(controls.resume_task_queue)
+@action(routes.resume_task_queue)
 async def resume(visit: Visit) -> View:
-    await visit.ask(controls.resume_task_queue, visit["name"])
+    await visit.ask(routes.resume_task_queue, visit["name"])
     return done(f"Resumed {visit['name']}.")
 
 
-@action(controls.set_breaker)
+@action(routes.set_breaker)
 async def set_breaker(visit: Visit) -> View:
     failures, seconds = visit.number("failures"), visit.number("seconds")
     if not failures or not seconds:
         raise InvalidArgument("the failures and the seconds are each 1 or more")
-    await visit.ask(controls.set_breaker, visit["name"], visit["type"], failures, seconds)
+    await visit.ask(routes.set_breaker, visit["name"], visit["type"], failures, seconds)
     return done(f"Set the breaker on {visit['type']}.")
 
 
-@action(controls.remove_breaker)
+@action(routes.remove_breaker)
 async def remove_breaker(visit: Visit) -> View:
-    await visit.ask(controls.remove_breaker, visit["name"], visit["type"])
+    await visit.ask(routes.remove_breaker, visit["name"], visit["type"])
     return done(f"Removed the breaker on {visit['type']}.")
 
 
-@action(builds.drain_build)
+@action(routes.drain_build)
 async def drain(visit: Visit) -> View:
-    await visit.ask(builds.drain_build, visit["name"], visit["build"] or None)
+    await visit.ask(routes.drain_build, visit["name"], visit["build"] or None)
     return done("Its workers get no more tasks.")
 
 
-@action(builds.resume_build)
+@action(routes.resume_build)
 async def undrain(visit: Visit) -> View:
-    await visit.ask(builds.resume_build, visit["name"], visit["build"] or None)
+    await visit.ask(routes.resume_build, visit["name"], visit["build"] or None)
     return done("Its workers get tasks again.")
 
 

@@ -6,15 +6,17 @@ import msgspec
 from starlette.responses import Response
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument
-from perdure.operator.repair import repair_workflow
-from perdure.operator.runs import commands
-from perdure.operator.runs.contracts import read_contract
-from perdure.operator.runs.details import describe_run
-from perdure.operator.runs.export import export_history
-from perdure.operator.runs.history import read_history
-from perdure.operator.runs.listing import list_workflow_runs
-from perdure.operator.runs.timeline import read_timeline
-from perdure.operator.runs.why import explain_run
+from perdure.operator import routes
+from perdure.operator.routes import (
+    describe_run,
+    explain_run,
+    export_history,
+    list_workflow_runs,
+    read_contract,
+    read_history,
+    read_timeline,
+    repair_workflow,
+)
 from perdure.server.console import arguments
 from perdure.server.console.charts import Ruler
 from perdure.server.console.routing import View, Visit, action, done, page
@@ -88,23 +90,23 @@ async def export(visit: Visit) -> Response:
     return Response(msgspec.json.encode(found), headers=headers, media_type="application/json")
 
 
-@action(commands.signal_run)
+@action(routes.signal_run)
 async def signal(visit: Visit) -> View:
-    await visit.ask(commands.signal_run, visit["id"], visit["name"], _input(visit), visit["run"])
+    await visit.ask(routes.signal_run, visit["id"], visit["name"], _input(visit), visit["run"])
     return done(f"Sent the signal {visit['name']}.")
 
 
-@action(commands.query_run)
+@action(routes.query_run)
 async def query(visit: Visit) -> View:
     name = visit["name"]
-    answer = await visit.ask(commands.query_run, visit["id"], name, _input(visit), visit["run"])
+    answer = await visit.ask(routes.query_run, visit["id"], name, _input(visit), visit["run"])
     return done("The answer:", result=answer.result)
 
 
-@action(commands.update_run)
+@action(routes.update_run)
 async def update(visit: Visit) -> View:
     name = visit["name"]
-    sent = await visit.ask(commands.update_run, visit["id"], name, _input(visit), visit["run"])
+    sent = await visit.ask(routes.update_run, visit["id"], name, _input(visit), visit["run"])
     if sent.update_status == "failed":
         raise FailedPrecondition(f"the update failed: {sent.failure_message}")
     if sent.update_status == "completed":
@@ -114,31 +116,31 @@ async def update(visit: Visit) -> View:
     )
 
 
-@action(commands.cancel_run)
+@action(routes.cancel_run)
 async def cancel(visit: Visit) -> View:
-    await visit.ask(commands.cancel_run, visit["id"], visit["run"], visit.reason)
+    await visit.ask(routes.cancel_run, visit["id"], visit["run"], visit.reason)
     return done("Asked the run to cancel.")
 
 
-@action(commands.terminate_run)
+@action(routes.terminate_run)
 async def terminate(visit: Visit) -> View:
-    await visit.ask(commands.terminate_run, visit["id"], visit["run"], visit.reason)
+    await visit.ask(routes.terminate_run, visit["id"], visit["run"], visit.reason)
     return done("Terminated the run.")
 
 
-@action(commands.reset_run)
+@action(routes.reset_run)
 async def reset(visit: Visit) -> View:
     point: Literal["first", "last"] | int = "first" if visit["to"] == "first" else "last"
     if (event_id := visit.number("event_id")) is not None:
         point = event_id
-    made = await visit.ask(commands.reset_run, visit["id"], point, visit["run"], visit.reason)
+    made = await visit.ask(routes.reset_run, visit["id"], point, visit["run"], visit.reason)
     link = visit.link("workflow", id=made.workflow_id, run=made.run_id)
     return done("The workflow goes on in a new run.", link=link)
 
 
-@action(commands.archive_run)
+@action(routes.archive_run)
 async def archive(visit: Visit) -> View:
-    await visit.ask(commands.archive_run, visit["id"], visit["run"], visit.reason)
+    await visit.ask(routes.archive_run, visit["id"], visit["run"], visit.reason)
     return done("Archived the run.")
 
 

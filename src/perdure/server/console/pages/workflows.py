@@ -3,7 +3,10 @@
 from typing import cast
 
 from perdure.api.errors import InvalidArgument
-from perdure.operator.runs import listing, summaries
+from perdure.operator import routes
+from perdure.operator.reports.runs import Status
+from perdure.operator.reports.runs import View as RunView
+from perdure.operator.runs import listing
 from perdure.server.console.routing import View, Visit, page
 
 PAGE_RUNS = 40
@@ -16,9 +19,9 @@ async def workflows(visit: Visit) -> View:
     try:
         # The operation checks the three that are cast.
         found = await visit.ask(
-            listing.list_runs,
-            view=cast(listing.View, visit["view"] or "active"),
-            status=cast(summaries.Status | None, visit["status"] or None),
+            routes.list_runs,
+            view=cast(RunView, visit["view"] or "active"),
+            status=cast(Status | None, visit["status"] or None),
             sort=cast(listing.Sort | None, visit["sort"] or None),
             query=visit["query"],
             id_prefix=visit["id"].strip(),

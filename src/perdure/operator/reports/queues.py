@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
-from perdure.core.breaker import State
+from perdure.api.vocabulary import BreakerState
 from perdure.operator.reports import Report
 
 TaskKind = Literal["workflow", "activity"]
@@ -151,7 +151,7 @@ class LeaseReport(Report, frozen=True):
 
 class BreakerReport(Report, frozen=True):
     activity_type: str
-    state: State
+    state: BreakerState
     consecutive_failures: int
     threshold: int
     cooldown_seconds: float
@@ -170,3 +170,16 @@ class QueueList(Report, frozen=True):
     namespace: str
     generated_at: datetime
     task_queues: list[QueueSummary]
+
+
+class NamespaceLimit(Report, frozen=True):
+    kind: TaskKind
+    max_active_leases: int | None
+    active_lease_count: int | None
+    max_dispatches_per_minute: int | None
+    dispatch_count_this_minute: int | None
+
+
+class NamespaceLimits(Report, frozen=True):
+    namespace: str
+    limits: list[NamespaceLimit]
