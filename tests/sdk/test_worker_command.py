@@ -12,6 +12,7 @@ import pytest
 import perdure
 from tests.harness import eventually, free_port
 from tests.harness.process import clean_environment
+from tests.harness.proxy import Proxy
 
 MODULE = """
 import pathlib, time
@@ -56,6 +57,7 @@ def worker(project, *arguments, **variables):
 async def until_logged(process, event):
     while f'"{event}"' not in (line := await asyncio.to_thread(process.stderr.readline)):
         assert line, f"the worker ended before it logged {event}"
+    return line
 
 
 async def test_sigterm_lets_a_running_activity_finish(project, sqlite_server, queue):
@@ -91,6 +93,27 @@ async def test_the_next_worker_takes_over(project, ending):
             assert await run.result() == (2 if ending == "killed" else 1)
 
 
+@pytest.mark.parametrize("ending", ["works", "refused", "stopped"])
+async def test_it_waits_for_a_server_that_starts_later(project, sqlite_server, queue, ending):
+    async with Proxy(sqlite_server.port) as link:
+        link.refusing = True
+        address = f"127.0.0.1:{link.port}"
+        namespace = "nowhere" if ending == "refused" else "default"
+        options = "--queue", queue, "--address", address, "--namespace", namespace
+        with worker(project, "shop.jobs", *options) as process:
+            assert address in await until_logged(process, "waiting_for_server")
+            if ending == "stopped":
+                process.terminate()
+                assert await asyncio.to_thread(process.wait) == 0
+                return
+            link.refusing = False
+            if ending == "works":
+                await until_logged(process, "working")
+            else:
+                assert await asyncio.to_thread(process.wait) == 1
+                assert "nowhere" in process.stderr.read()
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
@@ -98,8 +121,9 @@ async def test_the_next_worker_takes_over(project, ending):
         (["empty"], "empty holds no @perdure.workflow"),
         (["shop.jobs", "--db", "a.db", "--address", "127.0.0.1:1"], "not both"),
         (["shop.jobs", "--db", ""], "--db is empty"),
+        (["shop.jobs", "--address", "127.0.0.1 :1"], "invalid target URL"),
     ],
-    ids=["absent", "empty", "two targets", "unset variable"],
+    ids=["absent", "empty", "two targets", "unset variable", "malformed address"],
 )
 def test_a_mistake_gets_one_line_and_creates_no_database(project, arguments, complaint):
     with worker(project, *arguments, "--queue", "q") as process:

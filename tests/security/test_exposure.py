@@ -12,6 +12,7 @@ from temporalio.client import Client, TLSConfig
 import perdure
 from perdure.core.credentials import Role
 from perdure.engine import credentials
+from perdure.sdk.remote import Misconfigured
 from perdure.server import CannotListen, Exposure, hosts
 
 PUBLIC = frozenset({"flows.example"})
@@ -98,7 +99,7 @@ async def test_tls_serves_the_official_sdk_and_http_and_nothing_in_the_clear(ope
         assert (await web.get(f"https://{site.address}/api/ready")).status_code == 200
     with pytest.raises(httpx.TransportError):
         await site.http(None, "/api/ready")
-    with pytest.raises(perdure.Unavailable, match="UnknownIssuer"):
+    with pytest.raises(Misconfigured, match="UnknownIssuer"):
         await perdure.connect(f"grpcs://{site.address}", tls=perdure.Tls(ca=pem.stranger))
 
 

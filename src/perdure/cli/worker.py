@@ -5,6 +5,8 @@ import logging
 import os
 import sys
 import threading
+import time
+from collections.abc import Awaitable
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
@@ -18,10 +20,12 @@ from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, Target
 
 if TYPE_CHECKING:
-    from perdure.sdk.client import Connecting
+    from perdure.sdk.client import Client, Connecting
     from perdure.sdk.worker import WorkerOptions
 
 log = logging.getLogger("perdure.worker")
+
+CONNECT_S = 5.0
 
 
 def worker(
@@ -61,7 +65,8 @@ def worker(
     db
         A SQLite file or a postgresql:// URL. The default is perdure.db.
     address
-        A server's HOST:PORT, or grpcs://HOST:PORT for TLS, instead of a database.
+        A server's HOST:PORT, or grpcs://HOST:PORT for TLS, instead of a database. The worker
+        waits for a server that is not up yet.
     namespace
         The namespace that the queue is in.
     api_key
@@ -126,7 +131,8 @@ def worker(
         _serve_metrics(metrics_host, metrics_port)
     target = address or db or DEFAULT_DB
     connecting = connect(target, namespace=namespace, api_key=api_key, tls=tls)
-    uvloop.run(_work(connecting, queue, modules, options))
+    opening = _reach(connecting, address) if address else connecting
+    uvloop.run(_work(opening, queue, modules, options))
     _leave_stuck_threads()
 
 
@@ -163,8 +169,31 @@ def load_module(name: str) -> ModuleType:
         raise DefinitionError(f"there is no module {name!r} in {root}, or installed") from None
 
 
+async def _reach(connecting: "Connecting", address: str) -> "Client":
+    """Wait for a server that is away, as a running worker would. A refusal is raised."""
+    import asyncio
+
+    from perdure.api.errors import Unavailable
+    from perdure.sdk.polling import COMPLAINT_INTERVAL_S, MAX_PAUSE_S
+    from perdure.sdk.remote import Misconfigured
+
+    complain_at = 0.0
+    while True:
+        try:
+            async with asyncio.timeout(CONNECT_S):
+                return await connecting
+        except Misconfigured:
+            raise
+        except (Unavailable, TimeoutError) as error:
+            if time.monotonic() >= complain_at:
+                complain_at = time.monotonic() + COMPLAINT_INTERVAL_S
+                reason = str(error) or f"no answer from {address} in {CONNECT_S:g} s"
+                log.warning("waiting_for_server", extra={"reason": reason})
+        await asyncio.sleep(MAX_PAUSE_S)
+
+
 async def _work(
-    connecting: "Connecting",
+    connecting: Awaitable["Client"],
     queue: str,
     modules: list[ModuleType],
     options: "WorkerOptions",
@@ -173,16 +202,22 @@ async def _work(
 
     from perdure.sdk.worker import Worker
 
-    async with connecting as client:
+    opening, stop = asyncio.ensure_future(connecting), asyncio.Event()
+    running: Worker | None = None
+
+    def on_signal() -> None:
+        opening.cancel()
+        if running and stop.is_set():
+            running.hurry()
+        stop.set()
+
+    on_stop(on_signal)
+    await asyncio.wait([opening])
+    if opening.cancelled():
+        log.info("stopped")
+        return
+    async with opening.result() as client:
         running = Worker(client, queue, modules, **options)
-        stop = asyncio.Event()
-
-        def on_signal() -> None:
-            if stop.is_set():
-                running.hurry()
-            stop.set()
-
-        on_stop(on_signal)
         async with running:
             found = {"workflows": list(running.workflows), "activities": list(running.activities)}
             log.info("working", extra={"queue": queue, **found})

@@ -27,6 +27,16 @@ _ERRORS: dict[int, type[errors.ServiceError]] = {
 }
 # It takes a balancer's own error page for a broken message, and names the status only in words.
 _BALANCERS_PAGE = re.compile(r"^protocol error: .* response with status: (429|50[234])\b")
+# Why a connection failed reaches us only as text, too.
+_REFUSAL = re.compile(r'code: (Unauthenticated|PermissionDenied), message: "(.*?)"')
+_BAD_SETTINGS = re.compile(
+    "invalid target URL|InvalidUri|ParseError|InconsistentKeys"
+    "|InvalidCertificate|InvalidContentType|received fatal alert"
+)
+
+
+class Misconfigured(errors.Unavailable):
+    """The address is malformed, or TLS failed. Unlike an outage, waiting will not mend that."""
 
 
 class RemoteService:
@@ -46,10 +56,11 @@ class RemoteService:
         try:
             return cls(await ServiceClient.connect(config))
         except (RuntimeError, ValueError) as error:
-            # The first call's status reaches us only as text.
-            if refusal := re.search(r'code: Unauthenticated, message: "(.*?)"', str(error)):
-                raise errors.Unauthenticated(f"{address} refused the call: {refusal[1]}") from None
-            raise errors.Unavailable(f"cannot connect to {address}: {error}") from None
+            if refusal := _REFUSAL.search(str(error)):
+                kind = getattr(errors, refusal[1])
+                raise kind(f"{address} refused the call: {refusal[2]}") from None
+            kind = Misconfigured if _BAD_SETTINGS.search(str(error)) else errors.Unavailable
+            raise kind(f"cannot connect to {address}: {error}") from None
 
     async def call(
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
