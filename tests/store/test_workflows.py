@@ -4,6 +4,7 @@ from perdure.api import enums
 from perdure.core.records import Details, Namespace, Receipt, Run, Timer
 from perdure.core.workflow import Environment, Workflow
 from perdure.store import open_database, work, workflows
+from perdure.store.database import change
 
 NAMESPACE = Namespace(1, "default", "uuid")
 
@@ -75,6 +76,16 @@ async def test_versions_are_confirmed_and_rows_fetched_with_or_without_a_write(o
     alone = (await opened.read(workflows.load(wanted, with_tail=True)))[1, "b"]
     assert (found.run, found.items, found.tail) == (alone.run, alone.items, alone.tail)
     assert found.tail
+
+
+@pytest.mark.parametrize("damage", ["data = $1", "data = substr($1, 1, 0)", "last_id = length($1)"])
+async def test_run_with_a_damaged_history_loads_without_its_tail(opened, damage):
+    workflow = begun("order", "run", events=3)
+    await opened.write(workflows.save([write_of(workflow)], 11))
+    sql = f"UPDATE events SET {damage}".replace("$1", "(SELECT data FROM given)")
+    await opened.write(change(sql, columns="data bytea", given=[(b"\xff",)]))
+    [found] = (await opened.read(workflows.load([(1, "order")], with_tail=True))).values()
+    assert (found.run, found.tail) == (workflow.run, [])
 
 
 async def test_item_that_came_and_went_between_writes_needs_no_write():

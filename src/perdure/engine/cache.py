@@ -130,8 +130,7 @@ class Cache:
         self.busy: dict[Key, Slot] = {}
         # Counts the times that another process may have written.
         self.alarms = 0
-        # Others take turns at the workflows, so most loads are of one that is in mid-step.
-        # There are so many of them that the commits then carry them.
+        # Others take turns at the workflows. That makes so many loads that the commits carry them.
         self.is_shared = False
         self._idle: OrderedDict[Key, Slot] = OrderedDict()
         self._idle_bytes = 0

@@ -45,9 +45,7 @@ class Loader:
         if not (asked := self.begin(slots)):
             return
         try:
-            plan = plans.load(
-                [(each.slot.key, each.needs) for each in asked], self._cache.is_shared
-            )
+            plan = plans.load([(each.slot.key, each.needs) for each in asked])
             workflows, runs, receipts, types = await run(plan)
         except Exception as error:
             if len(asked) > 1 and not isinstance(error, Unavailable):  # Find the unreadable one.

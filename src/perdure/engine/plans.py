@@ -25,9 +25,9 @@ class Sealed(NamedTuple):
     fence: Fence | None
 
 
-def load(wanted: list[tuple[Key, NotLoaded | None]], tails: bool) -> Plan[tuple[Any, ...]]:
+def load(wanted: list[tuple[Key, NotLoaded | None]]) -> Plan[tuple[Any, ...]]:
     extras = [(key, needs) for key, needs in wanted if needs]
-    workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=tails)
+    workflows = yield from store.load([key for key, needs in wanted if not needs], with_tail=True)
     runs = yield from store.load_runs([(key, n.run_id) for key, n in extras if n.run_id])
     receipts = yield from store.load_receipts([(key, r) for key, n in extras for r in n.receipts])
     types = yield from attributes.load({key[0] for key, n in extras if n.attribute_types})

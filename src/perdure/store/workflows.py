@@ -1,11 +1,13 @@
 """Loading workflows, and saving many of them in one transaction."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
 import msgspec
+from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import History
 
 from perdure.core.mishaps import troubled_since
@@ -318,8 +320,10 @@ def assemble(keys: Sequence[Key], rows: list[Row]) -> dict[Key, Loaded]:
     for loaded in found.values():
         loaded.items.sort(key=lambda item: item.id)
     for key, tail in tails.items():
-        if run := found[key].run:
-            found[key].tail = _chunks(run.run_id, tail)
+        # A damaged history gives no tail. Its run must still load, to be terminated or deleted.
+        if (run := found[key].run) and max(tail) == run.next_event_id - 1:
+            with suppress(DecodeError, IndexError):
+                found[key].tail = _chunks(run.run_id, tail)
     return found
 
 
