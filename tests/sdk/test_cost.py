@@ -24,11 +24,22 @@ async def count_to(steps: int) -> int:
     return number
 
 
+@perdure.workflow
+async def wait_for_everything() -> None:
+    perdure.on_query("ready", lambda: True)
+    elsewhere = add_one.options(queue="unserved")
+    await asyncio.gather(elsewhere(1), asyncio.sleep(3600), perdure.wait_for_signal("never"))
+
+
 @pytest.fixture
 def thresholds():
     before = gc.get_threshold()
     yield
     gc.set_threshold(*before)
+
+
+def copies_in_memory(run):
+    return sum(type(each) is Run and each.run_id == run.run_id for each in gc.get_objects(0))
 
 
 async def test_a_step_takes_one_commit(local, monkeypatch):
@@ -51,9 +62,17 @@ async def test_a_finished_run_is_freed_without_a_collection(local, thresholds):
     run = await local.start(count_to, 2)
     assert await run.result() == 2
     await worker.stop()
-    assert not [
-        each for each in gc.get_objects(0) if type(each) is Run and each.run_id == run.run_id
-    ]
+    assert not copies_in_memory(run)
+
+
+async def test_an_open_run_is_freed_without_a_collection_as_it_is_evicted(local, thresholds):
+    worker = await local.work(wait_for_everything)
+    gc.set_threshold(0)
+    run = await local.start(wait_for_everything)
+    assert await run.query("ready")
+    assert copies_in_memory(run)
+    await worker.stop()
+    assert not copies_in_memory(run)
 
 
 @pytest.mark.parametrize(("given", "kept"), [(700, YOUNG_OBJECTS), (500, 500), (0, 0)])

@@ -160,7 +160,9 @@ class Run:
     def evict(self) -> None:
         """Unwind the code, and be done with this copy."""
         if self.loop.evict():
-            del self.loop, self._main  # Without these cycles it is freed now, and not collected.
+            # Each of these leads back here. Without them it is freed now, and not collected.
+            del self.loop, self._main, self.steps, self._conditions
+            vars(self).pop("inbox", None)
 
     # What workflow code calls.
 
