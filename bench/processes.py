@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -50,10 +51,16 @@ def cpu_s(pids: Iterable[int]) -> float:
     total = 0.0
     for root in map(psutil.Process, pids):
         for process in [root, *root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
+            with suppress(psutil.NoSuchProcess, OSError):
                 used = process.cpu_times()
-                total += used.user + used.system + used.children_user + used.children_system
+                own_s = _cpu_clock_s(process.pid) if psutil.LINUX else used.user + used.system
+                total += own_s + used.children_user + used.children_system
     return total
+
+
+def _cpu_clock_s(pid: int) -> float:
+    """psutil counts in ticks of 10 ms. This is the clock that `clock_getcpuclockid` names."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 def memory_mb(pid: int) -> float:
