@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import traceback
+from collections import Counter
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +11,7 @@ import pytest
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.core.records import Update
 from perdure.core.workflow import REMEMBERED_RECEIPTS
-from perdure.engine import plans
+from perdure.engine import cache, plans
 from perdure.engine.backlog import Backlog
 from perdure.engine.gathering import Gathering
 from perdure.engine.matching import Matching
@@ -30,9 +31,9 @@ def receipt_loads(monkeypatch):
     """The workflow ID of each read of receipts."""
     loads, load = [], plans.load
 
-    def counting(wanted, tails):
+    def counting(wanted):
         loads.extend(key[1] for key, needs in wanted if needs and needs.receipts)
-        return load(wanted, tails)
+        return load(wanted)
 
     monkeypatch.setattr(plans, "load", counting)
     return loads
@@ -97,6 +98,32 @@ async def test_a_bad_request_id_does_not_spoil_the_read_that_others_share(wire):
     assert (await signalled(run))[-2:] == [0, 2]
 
 
+@pytest.fixture
+def plans_run(wire, monkeypatch):
+    """The names of the plans that the database is given, counted."""
+    names, database = Counter(), wire.node.database
+    for method in (database.read, database.write):
+
+        def counting(plan, method=method):
+            names[plan.__name__] += 1
+            return method(plan)
+
+        monkeypatch.setattr(database, method.__name__, counting)
+    return names
+
+
+async def test_runs_that_have_left_the_cache_need_no_read_each_for_a_task_or_a_result(
+    wire, plans_run, monkeypatch
+):
+    monkeypatch.setattr(cache, "IDLE_WORKFLOWS", 1)
+    runs = await asyncio.gather(*(wire.start() for _ in range(40)))
+    await asyncio.gather(*(wire.step(commands.complete()) for _ in runs))
+    histories = await asyncio.gather(*(run.events() for run in runs))
+    assert [[event.event_id for event in each] for each in histories] == [[1, 2, 3, 4, 5]] * 40
+    assert 0 < plans_run["load"] < 20
+    assert plans_run["read_events"] <= 1  # That of the run which stayed.
+
+
 @contextmanager
 def lines_run_under(*functions):
     """Each line of the engine that runs in these functions, or in what they call."""
@@ -125,7 +152,7 @@ async def test_a_workers_shutdown_does_not_look_through_the_other_workers(wire):
     polls = [poll(f"worker-{number}") for number in range(500)]
     roster = wire.node.roster
     await eventually(lambda: sum(each.open_polls for each in roster.sightings.values()) == 500)
-    with lines_run_under(Matching.stop_worker, Roster.dismiss) as lines:
+    with lines_run_under(Matching.stop_worker, Roster.forget) as lines:
         await wire.call("ShutdownWorker", worker_instance_key="worker-0")
     assert 0 < len(lines) < 500
     assert not (await polls[0]).task_token
@@ -149,6 +176,17 @@ async def test_a_fleet_that_reports_and_stops_at_once_shares_its_commits(wire, m
     await asyncio.gather(*(wire.call("ShutdownWorker", worker_instance_key=n) for n in names[1:]))
     assert [w.worker_instance_key for w in (await wire.call("ListWorkers")).workers] == names[:1]
     assert len(writes) < 30
+
+
+async def test_a_fleet_that_stops_at_once_shares_its_reads_and_is_recorded_as_it_is_forgotten(
+    wire, plans_run
+):
+    def stop(name):
+        return wire.call("ShutdownWorker", worker_instance_key=name, sticky_task_queue=name)
+
+    await asyncio.gather(*(stop(f"worker-{number}") for number in range(100)))
+    assert 0 < plans_run["read_heads"] == plans_run["in_turn"] < 5
+    assert not plans_run["record"]
 
 
 async def test_a_shared_write_that_fails_or_is_cancelled_is_left_to_the_next_caller():

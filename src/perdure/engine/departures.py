@@ -9,7 +9,7 @@ from perdure.engine.namespaces import Namespaces
 from perdure.engine.roster import Roster
 from perdure.engine.wakeups import Wakeups
 from perdure.store import departures as store
-from perdure.store.database import Database
+from perdure.store.database import Database, Plan
 from perdure.store.departures import Departure
 
 
@@ -30,20 +30,19 @@ class Departures:
         self._wakeups = wakeups
         self._clock = clock
         self._followed: set[Departure] = set()
-        self._records = Gathering[Departure](self._record)
+        # A fleet stops all at once, so its workers share each read and each commit.
+        self._announced = Gathering[Departure](self._record)
+        self._heard = Gathering[Departure](self._clear_away)
 
     async def announce(self, departure: Departure) -> None:
         # Before any commit: the worker drops a task that comes after its first empty reply.
         self._wakeups.tell_departure(departure)
-        await self.follow(departure)
-        await self._records.add([departure])
+        await self._end_polls(departure)
+        await self._announced.add([departure])
 
     async def follow(self, departure: Departure) -> None:
-        namespace = await self._namespaces.by_id(departure.namespace_id)
-        await self._matching.stop_worker(namespace, departure.worker, departure.sticky_queue)
-        if departure.worker:
-            await self._roster.dismiss(namespace.id, departure.worker)
-        self._followed.add(departure)
+        await self._end_polls(departure)
+        await self._heard.add([departure])
 
     async def sweep(self) -> None:
         recent = set(await self._database.read(store.recent(self._clock.now())))
@@ -51,5 +50,16 @@ class Departures:
         if self._roster.sightings:  # Or else no worker polls here.
             await asyncio.gather(*map(self.follow, recent - self._followed))
 
+    async def _end_polls(self, departure: Departure) -> None:
+        namespace = await self._namespaces.by_id(departure.namespace_id)
+        self._matching.stop_worker(namespace, departure.worker, departure.sticky_queue)
+
     async def _record(self, departures: list[Departure]) -> None:
-        await self._database.write(store.record(departures, self._clock.now()))
+        await self._clear_away(departures, store.record(departures, self._clock.now()))
+
+    async def _clear_away(self, departures: list[Departure], *also: Plan[None]) -> None:
+        by_id = self._namespaces.by_id
+        queues = [(await by_id(space), queue) for space, _, queue in departures if queue]
+        await self._matching.unstick(queues)
+        await self._roster.forget([(space, key) for space, key, _ in departures if key], *also)
+        self._followed.update(departures)

@@ -2,16 +2,11 @@
 
 When a poller is already waiting, its lease is decided right after the step that made the task,
 and both go in one commit. Otherwise the task's row is its place in the queue.
-
-The pollers of each version of workers stand in a line of their own, which knows only of the tasks
-that are meant for that version.
 """
 
 import asyncio
-from collections import OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
@@ -19,17 +14,18 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 from perdure.api.errors import Unavailable
 from perdure.core import leases
 from perdure.core.gates import Passage
-from perdure.core.leases import Grant, Holder
+from perdure.core.leases import Grant
 from perdure.core.records import AnyTask, Namespace, Queue, QueueKind, queue_of
-from perdure.core.routing import NO_LIMITS, UNVERSIONED, Limits
+from perdure.core.routing import NO_LIMITS, UNVERSIONED
 from perdure.core.time import SECOND, Instant
 from perdure.core.versioning import pin_of
 from perdure.core.workflow import Workflow
-from perdure.engine.backlog import Backlog, Lane
+from perdure.engine.backlog import Lane
 from perdure.engine.budgets import Budget, Budgets
 from perdure.engine.cache import Operation
 from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
+from perdure.engine.lines import Line, Lines, Poller
 from perdure.engine.news import News
 from perdure.engine.pace import Pace
 from perdure.engine.permits import Permits
@@ -54,54 +50,6 @@ CONTESTED_S = 1.0
 FEW_LINES = 32
 
 
-@dataclass(slots=True, eq=False)
-class Poller:
-    namespace: Namespace
-    queue: Queue
-    holder: Holder
-    # Names the worker process, whose shutdown ends its polls.
-    worker: str
-    # The worker is in this process and will not act on a workflow task before it commits.
-    runs_ahead: bool = False
-    # The queue for which a sticky one stands.
-    normal_queue: str = ""
-    reply: asyncio.Future[Grant | None] = field(init=False)
-    # The workflow from which it may hold a lease.
-    workflow_id: str = ""
-    # When its task joined the queue.
-    ready_at: Instant = 0
-    # What rate limits were charged for that task.
-    spent: Sequence[tuple[Budget, Instant]] = ()
-    ended: bool = False
-
-
-@dataclass(slots=True, eq=False)
-class Line:
-    """A queue that one version of workers has polled here lately."""
-
-    queue: Queue
-    version: str
-    limits: Limits = NO_LIMITS
-    normal_queue: str = ""
-    passage: Passage | None = None
-    admitted_at: float = 0.0
-    backlog: Backlog = field(default_factory=Backlog)
-    pollers: dict[Poller, None] = field(default_factory=dict)
-    # The pollers that have not been given a task to lease.
-    waiting: OrderedDict[Poller, None] = field(default_factory=OrderedDict)
-    # The pollers of drained builds, which get nothing.
-    benched: set[Poller] = field(default_factory=set)
-    polled_at: float = 0.0
-    contested_until: float = 0.0
-    # Its last poller hung up, or its worker said that it was stopping.
-    deserted: bool = False
-    refilling: bool = False
-    refilled_at: float = 0.0
-    look_planned: bool = False
-    # It hands out nothing until its refill is done.
-    held: bool = False
-
-
 class Matching:
     def __init__(
         self,
@@ -120,8 +68,7 @@ class Matching:
         self.budgets = Budgets(database, clock, self._match_limited)
         self.permits = Permits(database, writer, clock, self._match_starved)
         self._loop = asyncio.get_running_loop()
-        self._lines: dict[tuple[Queue, str], Line] = {}
-        self._limited: dict[tuple[int, str], list[Line]] = {}
+        self._lines = Lines(catalog)
         self._starved: set[Line] = set()
         # Each worker's open polls, so that its shutdown need not look through the others'.
         self._polls: defaultdict[str, dict[Poller, Line]] = defaultdict(dict)
@@ -136,10 +83,9 @@ class Matching:
             raise Unavailable("the engine is stopping")
         if self.has_stopped(poller.namespace, poller.worker):
             return None
-        line = self._line(poller.queue, poller.holder.version)
+        line = self._lines.open(poller.queue, poller.holder.version)
         if poller.normal_queue != line.normal_queue and poller.normal_queue:
-            line.normal_queue = poller.normal_queue
-            self._set_passage(line)
+            self._lines.stand_for(line, poller.normal_queue)
         if line.backlog and line.backlog.is_partial:
             self._look_again(line)
         line.pollers[poller] = None
@@ -218,21 +164,25 @@ class Matching:
                 if line.queue in news.queues:
                     self._doubt(line)
 
-    async def stop_worker(self, namespace: Namespace, worker: str, sticky_queue: str) -> None:
-        """End a worker's polls, and give the tasks in its sticky queue to other workers."""
+    def stop_worker(self, namespace: Namespace, worker: str, sticky_queue: str) -> None:
+        """End a worker's polls, and keep new tasks out of its sticky queue."""
         if worker:
             self._stopped_workers[namespace.id, worker] = self._loop.time()
             for poller, polled in self._polls[worker].items():
                 if poller.namespace.id == namespace.id:
                     self._end(polled, poller)
-        if not sticky_queue:
-            return
-        line = self._line(Queue(namespace.id, QueueKind.STICKY, sticky_queue), UNVERSIONED)
-        line.deserted = True
-        [found] = await self._database.read(read_heads([(self._share(line), Ask([], (), ""))]))
-        stored = [task for head in found.heads.values() for task in head.tasks]
-        for task in {*stored, *line.backlog.drain()}:
-            self._hurry(namespace, task.workflow_id, task.task_id, 0)
+        if sticky_queue:
+            self._lines.open(Queue(namespace.id, QueueKind.STICKY, sticky_queue)).deserted = True
+
+    async def unstick(self, queues: list[tuple[Namespace, str]]) -> None:
+        """Give the tasks that wait in these sticky queues to other workers."""
+        lines = [self._lines.open(Queue(each.id, QueueKind.STICKY, name)) for each, name in queues]
+        asks = [(self._lines.share_of(line), Ask([], (), "")) for line in lines]
+        heads = await self._database.read(read_heads(asks))
+        for (namespace, _), line, found in zip(queues, lines, heads, strict=True):
+            stored = [task for head in found.heads.values() for task in head.tasks]
+            for task in {*stored, *line.backlog.drain()}:
+                self._hurry(namespace, task.workflow_id, task.task_id, 0)
 
     def has_stopped(self, namespace: Namespace, worker: str) -> bool:
         return bool(self._stopped_workers) and (namespace.id, worker) in self._stopped_workers
@@ -256,10 +206,7 @@ class Matching:
 
     def forget_idle(self) -> None:
         since = self._loop.time() - FORGET_AFTER_S
-        self._lines = {
-            key: line for key, line in self._lines.items() if line.pollers or line.polled_at > since
-        }
-        self._index_limited()
+        self._lines.forget_idle(since)
         self._polls = defaultdict(dict, {key: polls for key, polls in self._polls.items() if polls})
         self._stopped_workers = {key: at for key, at in self._stopped_workers.items() if at > since}
 
@@ -273,7 +220,7 @@ class Matching:
         await self._refills_due.wait()
         self._refills_due.clear()
         lines, self._to_refill = list(self._to_refill), {}
-        asks = [(self._share(line), line.backlog.begin_refill()) for line in lines]
+        asks = [(self._lines.share_of(line), line.backlog.begin_refill()) for line in lines]
         try:
             heads, revision = await self._database.read(_refill_plan(asks))
             if revision != self._catalog.revision:
@@ -292,18 +239,6 @@ class Matching:
             line.refilling = line.held = False
             line.refilled_at = self._loop.time()
             self._match(line)
-
-    def _line(self, queue: Queue, version: str) -> Line:
-        key = (queue, UNVERSIONED if queue.kind is QueueKind.STICKY else version)
-        line = self._lines.get(key)
-        if line is None:
-            line = self._lines[key] = Line(*key, polled_at=self._loop.time())
-            self._set_limits(line)
-        return line
-
-    def _share(self, line: Line) -> Share:
-        share = self._catalog.routing.share
-        return Share(line.queue, partial(share, line.queue, version=line.version))
 
     def _match(self, line: Line) -> None:
         backlog = line.backlog
@@ -413,7 +348,7 @@ class Matching:
 
     def _follow_catalog(self) -> None:
         self.permits.forget()
-        self._index_limited()
+        self._lines.renew_limits()
         for line in self._lines.values():
             drained = line.passage.own.drained if line.passage else {}
             moved = [p for p in line.waiting if p.holder.build_id in drained] if drained else []
@@ -422,29 +357,8 @@ class Matching:
                 self._dismiss(line, poller)
         self.doubt_all()
 
-    def _index_limited(self) -> None:
-        self._limited = {}
-        for line in self._lines.values():
-            self._set_limits(line)
-
-    def _set_limits(self, line: Line) -> None:
-        line.limits = self._catalog.routing.limits.get(line.queue, NO_LIMITS)
-        line.backlog.weights = line.limits.weights
-        self._set_passage(line)
-        if line.limits.slows:
-            self._limited.setdefault((line.queue.namespace_id, line.queue.name), []).append(line)
-
-    def _set_passage(self, line: Line) -> None:
-        home = line.queue
-        if home.kind is QueueKind.STICKY:
-            home = Queue(home.namespace_id, QueueKind.WORKFLOW, line.normal_queue or home.name)
-        line.passage = self._catalog.routing.passage(home)
-
     def _match_limited(self, account: Account) -> None:
-        lines = self._limited.get((account.namespace_id, account.queue), [])
-        if lines:  # The versions share the queue's budget, so they take turns at going first.
-            lines.append(lines.pop(0))
-        for line in lines:
+        for line in self._lines.drawing_on(account):
             self._match(line)
 
     def _doubt(self, line: Line) -> None:

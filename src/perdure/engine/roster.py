@@ -17,7 +17,7 @@ from perdure.engine.catalog import Catalog
 from perdure.engine.clock import Clock
 from perdure.engine.gathering import Gathering
 from perdure.store import roster as store
-from perdure.store.database import Database
+from perdure.store.database import Database, Plan, in_turn
 from perdure.store.roster import Heartbeat, Presence, WorkerKey
 
 NEWS_DELAY_S = 0.5
@@ -78,7 +78,7 @@ class Roster:
         # The keys of those, by namespace and worker.
         self._keys: dict[WorkerKey, list[Key]] = {}
         self._heartbeats = Gathering(self._save_heartbeats)
-        self._dismissals = Gathering(self._forget)
+        self._dismissals = Gathering(self.forget)
         self._news = asyncio.Event()
         self._writing = asyncio.Lock()
         self._tidied_at = clock.now()
@@ -117,8 +117,17 @@ class Roster:
         await self._heartbeats.add(((namespace_id, worker), data) for worker, data in heartbeats)
 
     async def dismiss(self, namespace_id: int, *workers: str) -> None:
-        """Forget workers that have stopped."""
+        """Forget workers that have stopped, in one commit with other callers'."""
         await self._dismissals.add((namespace_id, worker) for worker in workers)
+
+    async def forget(self, workers: list[WorkerKey], *also: Plan[None]) -> None:
+        """The other plans go in the same commit."""
+        async with self._writing:
+            for worker in workers:
+                for key in self._keys.pop(worker, ()):
+                    del self.sightings[key]
+            await self._database.write(in_turn(store.delete_workers(workers), *also))
+        await self._lift_rates()
 
     async def announce_once(self) -> None:
         await self._news.wait()
@@ -149,14 +158,6 @@ class Roster:
     async def _save_heartbeats(self, heartbeats: list[tuple[WorkerKey, bytes]]) -> None:
         self._is_untidy = True
         await self._database.write(store.save_heartbeats(dict(heartbeats), self._clock.now()))
-
-    async def _forget(self, workers: list[WorkerKey]) -> None:
-        async with self._writing:
-            for worker in workers:
-                for key in self._keys.pop(worker, ()):
-                    del self.sightings[key]
-            await self._database.write(store.delete_workers(workers))
-        await self._lift_rates()
 
     async def _write(self, also: Presence | None = None) -> None:
         async with self._writing:

@@ -79,6 +79,11 @@ def change(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()
     return count
 
 
+def in_turn(*plans: Plan[None]) -> Plan[None]:
+    for plan in plans:
+        yield from plan
+
+
 class Runner(Protocol):
     async def __call__(self, plan: Plan[T], /) -> T: ...
 

@@ -14,7 +14,7 @@ from perdure.core.records import Queue, QueueKind
 from perdure.engine import deployments, histories
 from perdure.engine.calls import heartbeats
 from perdure.engine.calls.registry import serves
-from perdure.engine.matching import Poller
+from perdure.engine.lines import Poller
 from perdure.engine.node import Caller, Node
 from perdure.engine.roster import Sighting
 from perdure.store.departures import Departure
