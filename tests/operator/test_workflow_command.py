@@ -196,6 +196,12 @@ for line in sys.argv[2:]:
     assert "Archived 'a'" in ended.stdout
 
 
+def test_a_commands_help_has_all_that_its_docstring_says():
+    command = [sys.executable, "-m", "perdure", "rebuild-projections", "--help"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "If it is interrupted" in printed
+
+
 def test_a_short_command_does_not_search_its_modules_for_garbage():
     program = """
 import atexit, gc

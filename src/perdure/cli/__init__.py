@@ -22,6 +22,7 @@ def _version() -> str:
 app = App(
     name="perdure",
     help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
+    help_format="plaintext",  # Markdown's libraries are slow to load.
     version=_version,
     config=config.Env("PERDURE_", command=False),
 )
@@ -65,7 +66,9 @@ COMMANDS = {
 for _heading, _commands in COMMANDS.items():
     _group = Group.create_ordered(_heading)
     for _place, (_name, _where, _help) in enumerate(_commands):
-        app.command(f"perdure.cli.{_where}", name=_name, help=_help, group=_group, sort_key=_place)
+        # In the command's own help, that line would take the place of its whole docstring.
+        _line = None if _name in sys.argv[1:2] else _help
+        app.command(f"perdure.cli.{_where}", name=_name, help=_line, group=_group, sort_key=_place)
 
 
 def main() -> None:
