@@ -15,9 +15,12 @@ from perdure.core.records import Namespace
 from perdure.core.workflow import Workflow
 from perdure.engine import histories
 from perdure.engine.node import Node
+from perdure.store.findings import Finding
 from perdure.store.work import Due
 
 ATTEMPTS = 10
+# Their repairs share a commit. Each may hold a page of history meanwhile.
+AT_ONCE = 16
 
 
 class Outcome(NamedTuple):
@@ -30,20 +33,25 @@ class Outcome(NamedTuple):
 async def mend_runs(node: Node, namespace: Namespace, run_ids: Collection[str]) -> list[Outcome]:
     """Examine the runs, and mend those that need it. The others are not written to."""
     examined = await node.survey.examiner.examine(run_ids)
-    outcomes = []
-    for run_id, flaw, namespace_id, workflow_id, _, detail in examined.findings:
-        if namespace_id != namespace.id:
-            continue
-        gaps, error = examined.gaps.get(run_id, []), None
-        if flaw is Flaw.NO_RESUME_PATH:
-            try:
-                await _mend(node, namespace, workflow_id, Mending(run_id, gaps))
-            except ServiceError as refusal:
-                error = refusal
-            outcomes.append(Outcome(workflow_id, run_id, gaps, error))
-        elif flaw is Flaw.BROKEN_HISTORY:
-            error = FailedPrecondition(f"{detail}: restore a backup, or delete the run")
-            outcomes.append(Outcome(workflow_id, run_id, gaps, error))
+    turns = asyncio.Semaphore(AT_ONCE)
+
+    async def mend(finding: Finding) -> Outcome:
+        gaps = examined.gaps.get(finding.run_id, [])
+        outcome = partial(Outcome, finding.workflow_id, finding.run_id, gaps)
+        if finding.flaw is Flaw.BROKEN_HISTORY:
+            return outcome(
+                FailedPrecondition(f"{finding.detail}: restore a backup, or delete the run")
+            )
+        try:
+            async with turns:
+                await _mend(node, namespace, finding.workflow_id, Mending(finding.run_id, gaps))
+        except ServiceError as refusal:
+            return outcome(refusal)
+        return outcome(None)
+
+    flaws = Flaw.NO_RESUME_PATH, Flaw.BROKEN_HISTORY
+    ours = [f for f in examined.findings if f.namespace_id == namespace.id and f.flaw in flaws]
+    outcomes = await asyncio.gather(*map(mend, ours))
     await node.survey.examiner.examine([outcome.run_id for outcome in outcomes])
     return outcomes
 
