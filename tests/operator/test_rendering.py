@@ -1,10 +1,12 @@
 """The quick rendering of events is held to protobuf's own, over every field that an event has."""
 
+import hashlib
 import json
 import math
 import sys
 from random import Random
 
+import pytest
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as Field
 from temporalio.api.history.v1 import HistoryEvent
@@ -12,7 +14,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from perdure.operator.runs import export
 from perdure.operator.runs.payloads import fields_of
 
-NUMBERS = [2.0, 0.1, -1.5, 1e20, math.inf, -math.inf, math.nan]
+NUMBERS = [2.0, 0.1, -1.5, 1e20, 1e-7, 0.00005, math.inf, -math.inf, math.nan]
 
 
 def scalar(field, random):
@@ -20,7 +22,7 @@ def scalar(field, random):
         return random.choice([*field.enum_type.values_by_number, 9999])
     if field.cpp_type in (Field.CPPTYPE_FLOAT, Field.CPPTYPE_DOUBLE):
         return random.choice(NUMBERS)
-    fixed = {Field.TYPE_BYTES: b"\xff\xfe?", Field.TYPE_STRING: 'ž"\n', Field.TYPE_BOOL: True}
+    fixed = {Field.TYPE_BYTES: b"\xff\xfe?", Field.TYPE_STRING: 'ž"\n\x1b', Field.TYPE_BOOL: True}
     return fixed.get(field.type, random.choice([1, 5_000_000, 999_999_999]))
 
 
@@ -52,6 +54,16 @@ def test_every_kind_of_event_is_exported_as_protobuf_writes_it():
         expected = export._portable(json_format.MessageToDict(event))
         found = export.as_json(event)
         assert json.dumps(found, sort_keys=True) == json.dumps(expected, sort_keys=True)
+        # As another tool would compute it.
+        text = json.dumps(found, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+        assert export.checksum_of(found) == hashlib.sha256(text.encode()).hexdigest()
+
+
+@pytest.mark.parametrize("number", [2.0, 1.5, 1e-7, 1e20, math.inf])
+def test_an_exported_number_is_read_back_as_it_was(number):
+    attributes = {"retry_policy": {"backoff_coefficient": number}}
+    event = HistoryEvent(activity_task_scheduled_event_attributes=attributes)
+    assert json_format.Parse(json.dumps(export.as_json(event)), HistoryEvent()) == event
 
 
 def test_a_long_history_reads_no_descriptor_twice():

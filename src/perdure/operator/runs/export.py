@@ -6,8 +6,6 @@ Its `events` are in Temporal's JSON form, so either SDK replays the document as 
 import asyncio
 import hashlib
 import json
-import math
-from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -25,7 +23,7 @@ from perdure.operator.reports import moment
 from perdure.operator.reports.histories import Export, Integrity, Redaction
 from perdure.operator.runs import redaction
 from perdure.operator.runs.lookup import find_run
-from perdure.operator.runs.rendering import Convert, renderer
+from perdure.operator.runs.rendering import Convert, renderer, time_text
 from perdure.operator.runs.summaries import STATUSES
 
 SCHEMA, SCHEMA_VERSION = "perdure.history-export", 1
@@ -72,8 +70,7 @@ async def export_history(
 
 def checksum_of(document: dict[str, Any]) -> str:
     covered = {name: value for name, value in document.items() if name != "integrity"}
-    text = json.dumps(covered, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return hashlib.sha256(text.encode()).hexdigest()
+    return hashlib.sha256(msgspec.json.encode(covered, order="sorted")).hexdigest()
 
 
 def _in_json(field: FieldDescriptor) -> Convert | None:
@@ -82,21 +79,16 @@ def _in_json(field: FieldDescriptor) -> Convert | None:
         if field.cpp_type in (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64):
             return str
         if field.cpp_type == FieldDescriptor.CPPTYPE_DOUBLE:
-            return lambda number: _portable(number) if math.isfinite(number) else json.dumps(number)
+            return _portable
         return None
     if kind is Timestamp.DESCRIPTOR:
-        return Timestamp.ToJsonString
+        return lambda time: time_text(Timestamp, time.seconds, time.nanos)
     if kind is Duration.DESCRIPTOR:
-        return lambda span: _duration_text(span.seconds, span.nanos)
+        return lambda span: time_text(Duration, span.seconds, span.nanos)
     has_floats = any(each.cpp_type == FieldDescriptor.CPPTYPE_FLOAT for each in kind.fields)
     if has_floats or kind.file.package == "google.protobuf":
         return lambda message: _portable(json_format.MessageToDict(message))
     return None
-
-
-@lru_cache(maxsize=256)
-def _duration_text(seconds: int, nanos: int) -> str:
-    return Duration(seconds=seconds, nanos=nanos).ToJsonString()
 
 
 # What `MessageToDict` gives, only sooner.
@@ -104,12 +96,19 @@ as_json = renderer(lambda field: field.json_name, _in_json)
 
 
 def _portable(value: Any) -> Any:
-    """Most JSON tools write 2.0 as 2, and would then compute another checksum."""
+    """Numbers as every JSON tool writes them back, and so computes the same checksum.
+
+    Most write 2.0 as 2. They differ over exponents, so such a number is text, as protobuf allows.
+    """
     if isinstance(value, dict):
         return {name: _portable(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(_portable, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
+    if not isinstance(value, float):
+        return value
+    if value and not 1e-4 <= abs(value) < 1e15:
+        return json.dumps(value)
+    return int(value) if value.is_integer() else value
 
 
 def _redact(history: History, names: list[str], everything: bool) -> Redaction:

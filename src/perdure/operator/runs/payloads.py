@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payload, Payloads
 
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core.time import SECOND, nanos
-from perdure.operator.runs.rendering import Convert, base64_text, renderer
+from perdure.operator.runs.rendering import Convert, base64_text, renderer, time_text
 
 JSON_ENCODINGS = (b"json/plain", b"json/protobuf")
 # One value that only just decodes would make every list that holds it fail to encode.
@@ -76,7 +76,7 @@ def payloads_of(arguments: Arguments) -> Payloads:
 _CONVERSIONS: dict[object, Convert] = {
     Payload.DESCRIPTOR: value_of,
     Payloads.DESCRIPTOR: values_of,
-    Timestamp.DESCRIPTOR: Timestamp.ToJsonString,
+    Timestamp.DESCRIPTOR: lambda time: time_text(Timestamp, time.seconds, time.nanos),
     Duration.DESCRIPTOR: lambda span: nanos(span) / SECOND,
 }
 # The fields of a message that are set, with payloads decoded and durations in seconds.

@@ -6,11 +6,13 @@ fields thousands of times.
 
 import base64
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
+from google.protobuf.timestamp_pb2 import Timestamp
 
 Convert = Callable[[Any], Any]
 
@@ -52,6 +54,12 @@ def renderer(
         return render if field.message_type else None
 
     return render
+
+
+@lru_cache(maxsize=256)
+def time_text(kind: type[Timestamp | Duration], seconds: int, nanos: int) -> str:
+    """The events of one step share their time, and most tasks their timeouts."""
+    return kind(seconds=seconds, nanos=nanos).ToJsonString()
 
 
 def base64_text(data: bytes) -> str:
