@@ -1,5 +1,6 @@
 """One call at a time through a front, for a small input and for a large one."""
 
+import asyncio
 import os
 import time
 from collections import defaultdict
@@ -33,8 +34,11 @@ class Size(NamedTuple):
 
 SIZES = {"small": Size(1000, 20, 50), "large": Size(10_000, 200, 500)}
 ON_DATABASE = "CLI with `--db`"
+TEMPORALS = "`temporal`"
 # For each round. A command costs as much as a hundred requests.
-TURNS = {"HTTP": 5, "CLI": 1, ON_DATABASE: 1}
+TURNS = {"HTTP": 15, "CLI": 2, ON_DATABASE: 1, TEMPORALS: 2}
+# Before each turn, for the other server to finish what its own left behind.
+REST_S = 0.05
 
 
 @workflow.defn(name=fronts.KEEPER)
@@ -79,6 +83,7 @@ async def measure(servers: dict[str, Server], kinds: list[str], rounds: int) -> 
         for title, each_server in takers.items():
             sizes = list(SIZES) * TURNS[title] * rounds
             for size, (name, front, client, long_runs) in product(sizes, each_server):
+                await asyncio.sleep(REST_S)
                 turn = Turn(front, client, SIZES[size], long_runs[size])
                 await (turn.describe() if title == ON_DATABASE else turn.everything())
                 for feature, ms in turn.times_ms.items():
@@ -97,6 +102,8 @@ def _fronts(server: Server, kinds: list[str], stack: AsyncExitStack) -> Iterator
         yield ON_DATABASE, fronts.PerdureCommand("--db", database.address)
     elif "cli" in kinds:
         yield "CLI", fronts.TemporalCommand(target.address)
+    if "cli" in kinds:
+        yield TEMPORALS, fronts.TemporalCommand(target.address)
 
 
 async def _prepare(client: Client) -> dict[str, WorkflowExecutionDescription]:
