@@ -23,7 +23,7 @@ from perdure.operator.reports import moment
 from perdure.operator.reports.histories import Export, Integrity, Redaction
 from perdure.operator.runs import redaction
 from perdure.operator.runs.lookup import find_run
-from perdure.operator.runs.rendering import Convert, renderer, time_text
+from perdure.operator.runs.rendering import Convert, renderer, text_of, time_text
 from perdure.operator.runs.summaries import STATUSES
 
 SCHEMA, SCHEMA_VERSION = "perdure.history-export", 1
@@ -82,9 +82,9 @@ def _in_json(field: FieldDescriptor) -> Convert | None:
             return _portable
         return None
     if kind is Timestamp.DESCRIPTOR:
-        return lambda time: time_text(Timestamp, time.seconds, time.nanos)
+        return time_text
     if kind is Duration.DESCRIPTOR:
-        return lambda span: time_text(Duration, span.seconds, span.nanos)
+        return lambda span: text_of(Duration, span.seconds, span.nanos)
     has_floats = any(each.cpp_type == FieldDescriptor.CPPTYPE_FLOAT for each in kind.fields)
     if has_floats or kind.file.package == "google.protobuf":
         return lambda message: _portable(json_format.MessageToDict(message))

@@ -76,7 +76,7 @@ def payloads_of(arguments: Arguments) -> Payloads:
 _CONVERSIONS: dict[object, Convert] = {
     Payload.DESCRIPTOR: value_of,
     Payloads.DESCRIPTOR: values_of,
-    Timestamp.DESCRIPTOR: lambda time: time_text(Timestamp, time.seconds, time.nanos),
+    Timestamp.DESCRIPTOR: time_text,
     Duration.DESCRIPTOR: lambda span: nanos(span) / SECOND,
 }
 # The fields of a message that are set, with payloads decoded and durations in seconds.

@@ -4,7 +4,7 @@ Reading a field's descriptor costs more than converting its value, and a history
 fields thousands of times.
 """
 
-import base64
+import binascii
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Any
@@ -56,14 +56,21 @@ def renderer(
     return render
 
 
+def time_text(time: Timestamp) -> str:
+    """Protobuf's own text. Working out the date is the dear part, and events share theirs."""
+    nanos = time.nanos
+    if nanos % 1000:
+        return f"{text_of(Timestamp, time.seconds, 0)[:-1]}.{nanos:09}Z"
+    return text_of(Timestamp, time.seconds, nanos)
+
+
 @lru_cache(maxsize=256)
-def time_text(kind: type[Timestamp | Duration], seconds: int, nanos: int) -> str:
-    """The events of one step share their time, and most tasks their timeouts."""
+def text_of(kind: type[Timestamp | Duration], seconds: int, nanos: int) -> str:
     return kind(seconds=seconds, nanos=nanos).ToJsonString()
 
 
 def base64_text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def _itself(value: object) -> object:
