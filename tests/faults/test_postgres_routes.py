@@ -66,7 +66,7 @@ async def test_two_nodes_work_through_a_pooler_and_leave_nothing_on_its_connecti
             assert left == "SELECT 0"
 
 
-async def test_a_promoted_standby_takes_over():
+async def test_a_promoted_standby_takes_over(caplog):
     with Postgres() as primary:
         url = primary.create_database()
         await (await open_database(url)).close()
@@ -77,6 +77,7 @@ async def test_a_promoted_standby_takes_over():
             await database.write(change("INSERT INTO namespaces VALUES (1, 'before', '')"))
             copy = by_way_of(url, primary, standby.port)
             await eventually(lambda: standby.execute("SELECT 1 FROM perdure.namespaces", copy))
+            await database.check()
 
             primary.crash()
             for _ in range(2):  # Not even reads go to a server that may be behind.
@@ -87,7 +88,19 @@ async def test_a_promoted_standby_takes_over():
             await database.write(change("INSERT INTO namespaces VALUES (2, 'after', '')"))
             rows = await database.read(fetch("SELECT name FROM namespaces ORDER BY id"))
             assert [name for (name,) in rows] == ["before", "after"]
+            for _ in range(2):
+                await database.check()
+            assert caplog.messages == ["asynchronous_standby_promoted"]
             await database.close()
+
+
+def test_neither_a_restart_nor_a_synchronous_promotion_is_taken_for_a_loss():
+    alone, mirrored = store.Sighting(10, 50, False), store.Sighting(10, 50, True)
+    restarted, promoted = store.Sighting(55, 60, False), store.Sighting(20, 60, False)
+
+    assert promoted.may_lack_commits_of(alone)
+    assert not restarted.may_lack_commits_of(alone)
+    assert not promoted.may_lack_commits_of(mirrored)
 
 
 async def test_a_primary_whose_commits_wait_for_a_standby_is_not_ready(monkeypatch):

@@ -124,7 +124,15 @@ class WorkflowTasks:
             self._meters.note_wait("workflow", task.scheduled_time, task.started_time)
         keep = False
         try:
-            events = await self._unread_events(run, task)
+            events = task.history.events[:]
+            if task.next_page_token:
+                events += await self._connection.read_history(
+                    task.workflow_execution, task.next_page_token
+                )
+            if run is not None and _has_another_past(run, events):
+                run.evict()
+                run = None
+            events = await self._unread_events(run, task, events)
             run = run or self._new_run(task, events[0])
             slice_ends = time.monotonic() + REPLAY_SLICE_S
             for _ in run.replay(events):
@@ -151,14 +159,11 @@ class WorkflowTasks:
             self._meters.cache_evictions += 1
             self._cache.popitem(last=False)[1].evict()
 
-    async def _unread_events(self, run: Run | None, task: Task) -> list[HistoryEvent]:
+    async def _unread_events(
+        self, run: Run | None, task: Task, events: list[HistoryEvent]
+    ) -> list[HistoryEvent]:
         """Every event after those that `run` has read, up to the task's own."""
         last_read = run.last_read if run else 0
-        events = task.history.events[:]
-        if task.next_page_token:
-            events += await self._connection.read_history(
-                task.workflow_execution, task.next_page_token
-            )
         if not events and run is not None:
             return events  # A query about a run that is up to date.
         first = events[0].event_id if events else None
@@ -315,6 +320,13 @@ def _sign(first: Completion, taken: list[steps.Step]) -> None:
 def _continues(run: Run, task: Task) -> bool:
     """Whether the last turn that the engine knows of is the last that this copy took."""
     return task.previous_started_event_id == run.last_turn
+
+
+def _has_another_past(run: Run, events: list[HistoryEvent]) -> bool:
+    """A database that lost commits may have had another worker take a turn with the same ID."""
+    if not events or (place := run.last_turn - events[0].event_id) < 0:
+        return False  # The task is sticky, so the engine knows that turn for this worker's.
+    return place >= len(events) or events[place].event_time.ToNanoseconds() != run.now_ns
 
 
 def _belongs_to_a_task(event: HistoryEvent) -> bool:

@@ -10,7 +10,7 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import asyncpg
 
@@ -46,6 +46,10 @@ STANDBY_PATIENCE_S = 5.0
 HELD_COMMITS = (
     "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
     " AND query_start < clock_timestamp() - make_interval(secs => $1)"
+)
+AFTER_LOSS = (
+    "acknowledged work may be lost: restart the workers of Temporal's SDKs, which may hold runs"
+    " that are ahead of their histories"
 )
 # PostgreSQL has no time limit for a session that waits on its client in the middle of a statement:
 # between preparing and running it, or with a reply that a Unix socket or a proxy has no room for.
@@ -96,6 +100,19 @@ TAMPERING = (
 )
 
 
+class Sighting(NamedTuple):
+    """The server that took writes at one check."""
+
+    started_at: Instant
+    seen_at: Instant
+    is_synchronous: bool
+
+    def may_lack_commits_of(self, earlier: "Sighting") -> bool:
+        """Unlike a server that was restarted, a standby was already running beside its primary."""
+        was_standby = self.started_at != earlier.started_at and self.started_at < earlier.seen_at
+        return was_standby and not earlier.is_synchronous
+
+
 class Postgres:
     def __init__(self, hosts: Hosts) -> None:
         self.name = hosts.name
@@ -104,6 +121,7 @@ class Postgres:
         self._searches = Pool(hosts, SEARCHES, SEARCHING)
         self._pools = (self._reads, self._writes, self._searches)
         self._tables = schema.tables()
+        self._primary: Sighting | None = None
 
     @classmethod
     async def open(cls, url: str, leave: schema.Leave) -> Self:
@@ -150,24 +168,28 @@ class Postgres:
         await asyncio.sleep(LOOK_S)
 
     async def check(self) -> Instant:
-        [(read_only, needs_standby, missing, micros)] = await self.read(
+        [(read_only, needs_standby, missing, started_at, now)] = await self.read(
             fetch(
                 "SELECT current_setting('transaction_read_only') = 'on',"
                 " current_setting('synchronous_standby_names') <> '',"
                 " ARRAY(SELECT name FROM unnest($1::text[]) name WHERE to_regclass(name) IS NULL),"
-                " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint",
+                " (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint * 1000,"
+                " (extract(epoch FROM clock_timestamp()) * 1000000)::bigint * 1000",
                 self._tables,
             )
         )
         if read_only:
             self._drop_idle()
             raise Unavailable("PostgreSQL: the database is read-only")
+        earlier, self._primary = self._primary, Sighting(started_at, now, needs_standby)
+        if earlier and self._primary.may_lack_commits_of(earlier):
+            log.error("asynchronous_standby_promoted", extra={"advice": AFTER_LOSS})
         if missing:
             what = "every table" if missing == self._tables else ", ".join(missing)
             raise Unavailable(f"PostgreSQL: {what} is missing from the schema perdure")
         if needs_standby and await self.read(fetch(HELD_COMMITS, STANDBY_PATIENCE_S)):
             raise Unavailable("PostgreSQL: commits are waiting for a synchronous standby")
-        return int(micros) * 1000
+        return int(now)
 
     async def reclaim(self) -> int:
         [(before,)] = await self.search(fetch(SIZE))
