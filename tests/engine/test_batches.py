@@ -143,6 +143,30 @@ async def test_successor_whose_start_was_committing_as_the_batch_began_is_reache
     assert (await finish(wire), await count(wire, "CloseTime IS NULL")) == ((2, 2), 0)
 
 
+async def test_deletion_follows_a_listed_run_that_another_process_has_continued(wire, open_wire):
+    run = await wire.start()
+    await wire.start(task_queue={"name": "idle"})
+    await pause_after_one(wire, "CloseTime IS NULL", {"deletion_operation": {}})
+
+    other = await open_wire()
+    await other.step(continue_as_new())
+    await other.engine.close()
+    await run.current.signal()  # This loads the successor alone.
+
+    assert (await finish(wire), await count(wire, "")) == ((2, 2), 0)
+
+
+async def test_deletion_reaches_a_successor_that_is_newer_than_the_cache(wire, open_wire):
+    await wire.start()
+    other = await open_wire()
+    await other.step(continue_as_new())
+    await other.engine.close()
+
+    await pause_after_one(wire, "CloseTime IS NULL", {"deletion_operation": {}})
+
+    assert (await finish(wire), await count(wire, "CloseTime IS NULL")) == ((1, 1), 0)
+
+
 async def test_deleting_old_runs_spares_their_successors(wire):
     await wire.begin(continue_as_new())
     await wire.step(continue_as_new())

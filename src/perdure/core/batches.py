@@ -184,9 +184,9 @@ def act(workflow: Workflow, request: Request, uuid: str, target: Target) -> Wait
     """Apply any operation but a reset. A target that has ended or gone needs nothing."""
     kind = kind_of(request)
     if kind == "deletion_operation":
-        if _goes_on(workflow, target):
-            deletions.delete(workflow, workflow.run.run_id)
-        deletions.delete_all(workflow, [target.run_id])
+        latest = [workflow.run.run_id] if _goes_on(workflow, target) else []
+        # In one call, which loads both before it changes either.
+        deletions.delete_all(workflow, list(dict.fromkeys([*latest, target.run_id])))
         return None
     key = _receipt_key(uuid, target)
     if not _goes_on(workflow, target) or workflow.receipt(key):

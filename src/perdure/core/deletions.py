@@ -16,7 +16,8 @@ from perdure.core.workflow import Workflow
 def delete(workflow: Workflow, run_id: str) -> None:
     """An open run is terminated first, so that its parent and children hear of its end."""
     run = workflow.find_run(run_id)
-    if not run.closed_at:
+    # Any other that is open is newer than this copy of the workflow, whose commit will lose.
+    if run is workflow.current and not run.closed_at:
         endings.terminate(workflow, "Delete workflow execution", "history-service")
     for query in list(workflow.all(Query).values()):
         if query.run_id == run.run_id:
