@@ -18,6 +18,7 @@ import asyncpg
 
 from perdure.store import open_database
 from tests.harness.machine import free_port, missing
+from tests.harness.process import Started
 
 # Debian and Homebrew keep the server's programs off PATH.
 INSTALL_PLACES = [
@@ -28,7 +29,7 @@ INSTALL_PLACES = [
 START_SECONDS = 60
 
 
-class Postgres:
+class Postgres(Started):
     """A cluster on a free loopback port. Leaving the `with` block removes it."""
 
     host = "127.0.0.1"
@@ -40,15 +41,6 @@ class Postgres:
         self._home = Path(tempfile.mkdtemp(prefix="perdure-postgres-", dir=within))
         self._process = None
         self.port = None
-
-    def __enter__(self):
-        try:
-            self._initialise()
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_):
         self.crash()

@@ -26,7 +26,23 @@ def run_perdure(*arguments):
     assert done.returncode == 0, f"perdure {arguments[0]} failed:\n{done.stdout}{done.stderr}"
 
 
-class Process:
+class Started:
+    """What runs for the length of a `with` block, and is cleared away even if it fails to start."""
+
+    def __enter__(self):
+        try:
+            self._initialise()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _initialise(self):
+        """Before the first start."""
+
+
+class Process(Started):
     """The methods block. Call them through `asyncio.to_thread` while other tasks must go on."""
 
     process = None
@@ -35,14 +51,6 @@ class Process:
         self.log_file = log_file
         self.command = command
         self._cwd = cwd
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
     def __exit__(self, *_):
         self.kill()

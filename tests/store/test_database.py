@@ -17,13 +17,6 @@ from perdure.store.database import change, fetch
 ROW = "id bigint, name text, data bytea"
 
 
-@pytest.fixture
-async def opened(database):
-    opened = await open_database(database)
-    yield opened
-    await opened.close()
-
-
 def insert(rows):
     return change("INSERT INTO namespaces SELECT * FROM given", columns=ROW, given=rows)
 

@@ -3,17 +3,10 @@ import pytest
 from perdure.api import enums
 from perdure.core.records import Details, Namespace, Receipt, Run, Timer
 from perdure.core.workflow import Environment, Workflow
-from perdure.store import open_database, work, workflows
+from perdure.store import work, workflows
 from perdure.store.database import change
 
 NAMESPACE = Namespace(1, "default", "uuid")
-
-
-@pytest.fixture
-async def opened(database):
-    opened = await open_database(database)
-    yield opened
-    await opened.close()
 
 
 def begun(workflow_id, run_id, events=1):

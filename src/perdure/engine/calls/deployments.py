@@ -1,5 +1,6 @@
 """Worker deployments and their versions, and the options by which one run is moved among them."""
 
+from collections.abc import Callable
 from functools import partial
 
 from temporalio.api.workflowservice import v1 as api
@@ -80,15 +81,8 @@ async def delete_worker_deployment(
 async def set_worker_deployment_current_version(
     node: Node, request: api.SetWorkerDeploymentCurrentVersionRequest, caller: Caller
 ) -> api.SetWorkerDeploymentCurrentVersionResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    name, build_id = _target(request)
-    busy = await deployments.busy_queues(
-        node, await deployments.load(node, namespace, name), build_id
-    )
-    edit = deployments.edit(node, namespace, name, request.identity)
-    rule = partial(rules.set_current, edit=edit, request=request, build_id=build_id, busy=busy)
-    before, after = await node.catalog.change_deployment(namespace.id, name, rule)
-    previous = version_of(name, before.current) if before else UNVERSIONED
+    before, after = await _redirect(node, request, rules.set_current)
+    previous = version_of(before.name, before.current) if before else UNVERSIONED
     reply = api.SetWorkerDeploymentCurrentVersionResponse(
         conflict_token=rules.token_of(after), previous_version=versions.legacy(previous)
     )
@@ -100,14 +94,7 @@ async def set_worker_deployment_current_version(
 async def set_worker_deployment_ramping_version(
     node: Node, request: api.SetWorkerDeploymentRampingVersionRequest, caller: Caller
 ) -> api.SetWorkerDeploymentRampingVersionResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    name, build_id = _target(request)
-    busy = await deployments.busy_queues(
-        node, await deployments.load(node, namespace, name), build_id
-    )
-    edit = deployments.edit(node, namespace, name, request.identity)
-    rule = partial(rules.set_ramping, edit=edit, request=request, build_id=build_id, busy=busy)
-    before, after = await node.catalog.change_deployment(namespace.id, name, rule)
+    before, after = await _redirect(node, request, rules.set_ramping)
     reply = api.SetWorkerDeploymentRampingVersionResponse(conflict_token=rules.token_of(after))
     if before and (previous := views.ramping_version(before)) is not None:
         reply.previous_version = versions.legacy(previous)
@@ -199,6 +186,20 @@ async def update_workflow_execution_options(
 
 async def _find(node: Node, namespace: Namespace, name: str) -> Deployment:
     return rules.found(await deployments.load(node, namespace, name), name)
+
+
+async def _redirect(
+    node: Node, request: rules.SetVersion, change: Callable[..., Deployment]
+) -> tuple[Deployment | None, Deployment]:
+    """Send tasks to the version that is asked for. Return the deployment before and after."""
+    namespace = await node.namespaces.named(request.namespace)
+    name, build_id = _target(request)
+    busy = await deployments.busy_queues(
+        node, await deployments.load(node, namespace, name), build_id
+    )
+    edit = deployments.edit(node, namespace, name, request.identity)
+    rule = partial(change, edit=edit, request=request, build_id=build_id, busy=busy)
+    return await node.catalog.change_deployment(namespace.id, name, rule)
 
 
 def _target(request: rules.SetVersion) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from perdure.api.errors import ResourceExhausted
 from perdure.core import descriptions, endings, fields, history, leases, signals, starts
 from perdure.core.workflow import WAIT, Workflow
 from perdure.engine import deployments, histories
-from perdure.engine.calls.registry import serves, workflow_id_of
+from perdure.engine.calls.registry import apply_rule, serves, workflow_id_of
 from perdure.engine.node import UNSENT, Caller, Node
 
 CLOSING = "workflow operation can not be applied because workflow is closing"
@@ -82,9 +82,8 @@ async def signal_workflow_execution(
 async def request_cancel_workflow_execution(
     node: Node, request: api.RequestCancelWorkflowExecutionRequest, caller: Caller
 ) -> api.RequestCancelWorkflowExecutionResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    workflow_id = workflow_id_of(request.workflow_execution)
-    await node.writer.run(namespace, workflow_id, partial(signals.cancel, request=request))
+    rule = partial(signals.cancel, request=request)
+    await apply_rule(node, request.namespace, request.workflow_execution, rule)
     return api.RequestCancelWorkflowExecutionResponse()
 
 
@@ -92,9 +91,8 @@ async def request_cancel_workflow_execution(
 async def terminate_workflow_execution(
     node: Node, request: api.TerminateWorkflowExecutionRequest, caller: Caller
 ) -> api.TerminateWorkflowExecutionResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    workflow_id = workflow_id_of(request.workflow_execution)
-    await node.writer.run(namespace, workflow_id, partial(endings.terminate_asked, request=request))
+    rule = partial(endings.terminate_asked, request=request)
+    await apply_rule(node, request.namespace, request.workflow_execution, rule)
     return api.TerminateWorkflowExecutionResponse()
 
 
@@ -102,9 +100,8 @@ async def terminate_workflow_execution(
 async def describe_workflow_execution(
     node: Node, request: api.DescribeWorkflowExecutionRequest, caller: Caller
 ) -> api.DescribeWorkflowExecutionResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(descriptions.describe, run_id=request.execution.run_id)
-    return await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    return await apply_rule(node, request.namespace, request.execution, rule)
 
 
 @serves
@@ -134,9 +131,8 @@ async def get_workflow_execution_history(
 async def get_workflow_execution_history_reverse(
     node: Node, request: api.GetWorkflowExecutionHistoryReverseRequest, caller: Caller
 ) -> api.GetWorkflowExecutionHistoryReverseResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(history.span_backwards, request=request)
-    span = await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    span = await apply_rule(node, request.namespace, request.execution, rule)
     first_id = max(1, span.last_id - span.page_events + 1)
     reply = api.GetWorkflowExecutionHistoryReverseResponse()
     await histories.read_page(node.database, replace(span, first_id=first_id), reply.history)

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from perdure.core import activity_controls, deletions
 from perdure.engine import resets
-from perdure.engine.calls.registry import serves, workflow_id_of
+from perdure.engine.calls.registry import apply_rule, serves, workflow_id_of
 from perdure.engine.node import Caller, Node
 
 
@@ -26,9 +26,8 @@ async def reset_workflow_execution(
 async def delete_workflow_execution(
     node: Node, request: api.DeleteWorkflowExecutionRequest, caller: Caller
 ) -> api.DeleteWorkflowExecutionResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(deletions.delete, run_id=request.workflow_execution.run_id)
-    await node.writer.run(namespace, workflow_id_of(request.workflow_execution), rule)
+    await apply_rule(node, request.namespace, request.workflow_execution, rule)
     return api.DeleteWorkflowExecutionResponse()
 
 
@@ -36,9 +35,8 @@ async def delete_workflow_execution(
 async def pause_activity(
     node: Node, request: api.PauseActivityRequest, caller: Caller
 ) -> api.PauseActivityResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(activity_controls.pause, request=request)
-    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    await apply_rule(node, request.namespace, request.execution, rule)
     return api.PauseActivityResponse()
 
 
@@ -46,9 +44,8 @@ async def pause_activity(
 async def unpause_activity(
     node: Node, request: api.UnpauseActivityRequest, caller: Caller
 ) -> api.UnpauseActivityResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(activity_controls.unpause, request=request)
-    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    await apply_rule(node, request.namespace, request.execution, rule)
     return api.UnpauseActivityResponse()
 
 
@@ -56,9 +53,8 @@ async def unpause_activity(
 async def reset_activity(
     node: Node, request: api.ResetActivityRequest, caller: Caller
 ) -> api.ResetActivityResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(activity_controls.reset, request=request)
-    await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    await apply_rule(node, request.namespace, request.execution, rule)
     return api.ResetActivityResponse()
 
 
@@ -66,7 +62,6 @@ async def reset_activity(
 async def update_activity_options(
     node: Node, request: api.UpdateActivityOptionsRequest, caller: Caller
 ) -> api.UpdateActivityOptionsResponse:
-    namespace = await node.namespaces.named(request.namespace)
     rule = partial(activity_controls.update_options, request=request)
-    options = await node.writer.run(namespace, workflow_id_of(request.execution), rule)
+    options = await apply_rule(node, request.namespace, request.execution, rule)
     return api.UpdateActivityOptionsResponse(activity_options=options)

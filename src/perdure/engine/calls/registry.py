@@ -9,8 +9,10 @@ from temporalio.api.common.v1 import WorkflowExecution
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import fields, tokens
 from perdure.core.records import Namespace
+from perdure.core.workflow import Workflow
 from perdure.engine.node import Caller, Node
 
+T = TypeVar("T")
 Handler = Callable[[Node, Any, Caller], Awaitable[Message]]
 HandlerT = TypeVar("HandlerT", bound=Handler)
 
@@ -34,6 +36,13 @@ def handler_of(request_type: type[Message]) -> Handler:
 def workflow_id_of(execution: WorkflowExecution) -> str:
     fields.check_run_id(execution.run_id)
     return fields.check_id("workflow_id", execution.workflow_id)
+
+
+async def apply_rule(
+    node: Node, namespace_name: str, execution: WorkflowExecution, rule: Callable[[Workflow], T]
+) -> T:
+    namespace = await node.namespaces.named(namespace_name)
+    return await node.writer.run(namespace, workflow_id_of(execution), rule)
 
 
 async def open_token(

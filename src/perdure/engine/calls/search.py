@@ -1,6 +1,6 @@
 """Listing and counting runs, and registering the attributes by which they are found."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from temporalio.api.operatorservice import v1 as operator
@@ -30,6 +30,8 @@ from perdure.engine.node import Caller, Node
 from perdure.store import attributes as registry
 from perdure.store.search import counts
 
+Executions: TypeAlias = "RepeatedCompositeFieldContainer[WorkflowExecutionInfo]"
+QueriedList = api.ListWorkflowExecutionsRequest | api.ScanWorkflowExecutionsRequest
 OlderList = api.ListOpenWorkflowExecutionsRequest | api.ListClosedWorkflowExecutionsRequest
 
 
@@ -37,12 +39,8 @@ OlderList = api.ListOpenWorkflowExecutionsRequest | api.ListClosedWorkflowExecut
 async def list_workflow_executions(
     node: Node, request: api.ListWorkflowExecutionsRequest, caller: Caller
 ) -> api.ListWorkflowExecutionsResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    wanted = await search.parse(node.database, namespace, request.query, "ORDER BY")
     reply = api.ListWorkflowExecutionsResponse()
-    reply.next_page_token = await _fill(
-        node, namespace, wanted, request.page_size, request.next_page_token, reply.executions
-    )
+    reply.next_page_token = await _fill_by_query(node, request, reply.executions)
     return reply
 
 
@@ -50,12 +48,8 @@ async def list_workflow_executions(
 async def scan_workflow_executions(
     node: Node, request: api.ScanWorkflowExecutionsRequest, caller: Caller
 ) -> api.ScanWorkflowExecutionsResponse:
-    namespace = await node.namespaces.named(request.namespace)
-    wanted = await search.parse(node.database, namespace, request.query, "ORDER BY")
     reply = api.ScanWorkflowExecutionsResponse()
-    reply.next_page_token = await _fill(
-        node, namespace, wanted, request.page_size, request.next_page_token, reply.executions
-    )
+    reply.next_page_token = await _fill_by_query(node, request, reply.executions)
     return reply
 
 
@@ -171,13 +165,20 @@ async def remove_search_attributes(
     return operator.RemoveSearchAttributesResponse()
 
 
+async def _fill_by_query(node: Node, request: QueriedList, executions: Executions) -> bytes:
+    namespace = await node.namespaces.named(request.namespace)
+    wanted = await search.parse(node.database, namespace, request.query, "ORDER BY")
+    size, token = request.page_size, request.next_page_token
+    return await _fill(node, namespace, wanted, size, token, executions)
+
+
 async def _fill(
     node: Node,
     namespace: Namespace,
     wanted: Filter,
     size: int,
     token: bytes,
-    executions: "RepeatedCompositeFieldContainer[WorkflowExecutionInfo]",
+    executions: Executions,
 ) -> bytes:
     runs, token = await search.page(node.database, namespace, wanted, size, token)
     for workflow_id, run in runs:
