@@ -11,13 +11,22 @@ groups:
           summary: A blocking health check fails on {{ $labels.instance }}.
           action: Hold any rollout, and run `perdure doctor --strict`.
 
+      # A node that has lost its database cannot check the scraper's token, so it reports nothing.
+      - alert: PerdureNodeDown
+        expr: up{job="perdure"} == 0
+        for: 1m
+        labels: { severity: page }
+        annotations:
+          summary: "{{ $labels.instance }} is down, or has lost its database."
+          action: Ask its `/api/ready`, and read its log. If it is ready, check the scraper's token.
+
       - alert: PerdureSilent
         expr: absent(perdure_database_up)
         for: 5m
         labels: { severity: page }
         annotations:
-          summary: No node reports, so none of the other rules can fire.
-          action: Check the nodes, and the scraper's token.
+          summary: No node reports, so the rules on Perdure's metrics cannot fire.
+          action: Check the nodes, their database, and the scraper's targets and token.
 
       - alert: PerdureNoCompatibleWorker
         expr: max by (namespace) (perdure_alerts{family="compatible_worker_coverage"}) > 0
