@@ -102,7 +102,7 @@ class Duty:
             if not is_ours:
                 self._fence = Fence(term)
             if not is_ours and found.term:
-                log.info("scheduler_duty_taken", extra={"host": found.host, "pid": found.pid})
+                log.info("scheduler_duty_taken", extra={"from": f"{found.pid}@{found.host}"})
 
     def _is_ours(self, lease: Lease) -> bool:
         return self._fence is not None and lease.term == self._fence.term
