@@ -1,18 +1,22 @@
 """What PostgreSQL makes of the store's statements: their plans, locks and number."""
 
 import asyncio
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import asyncpg
 import pytest
 
-from perdure.api.errors import Unavailable
+import perdure
+from perdure.api.errors import Unavailable, UnusableDatabase
 from perdure.store import open_database, rewriting, sessions
 from perdure.store import postgres as backend
 from perdure.store import workflows as store
 from perdure.store.database import fetch
 from tests.harness import eventually
 
+MANUAL = Path(__file__).parents[2] / "docs/deploying.md"
 ROWS = 3000
 TABLES = ["workflows", "runs", "run_details", "events", "pending", "receipts"]
 FILL = f"""
@@ -254,3 +258,18 @@ async def test_a_direct_connection_plans_a_statement_once(stored):
     database, _ = stored
     uses = "SELECT generic_plans FROM pg_prepared_statements WHERE statement = $1"
     assert [(await database.read(fetch(uses, uses)))[0][0] for _ in range(3)] == [1, 2, 3]
+
+
+async def test_a_user_who_does_not_own_the_tables_needs_only_the_manuals_grants(postgres):
+    owners = postgres.create_migrated_database()
+    postgres.execute("CREATE ROLE app LOGIN")
+    url = owners.replace("perdure@", "app@")
+    with pytest.raises(UnusableDatabase, match="permission denied for schema perdure"):
+        await open_database(url)
+
+    for grant in re.search(r"```sql\n(.*?);\n```", MANUAL.read_text(), re.DOTALL)[1].split(";"):
+        postgres.execute(grant, owners)
+
+    async with perdure.connect(url) as client:
+        await (await client.start("order", queue="shop")).terminate()
+        assert await client.count("ExecutionStatus = 'Terminated'") == 1

@@ -29,7 +29,11 @@ DIALECT = {
     # Dead rows at the head of a queue slow every scan of it.
     "churned": "WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_cost_delay = 0)",
 }
-LIST_TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = 'perdure'"
+# `to_regclass` refuses a user who may not use the schema. The search path would skip it in silence.
+LIST_TABLES = (
+    "SELECT tablename FROM pg_tables WHERE schemaname = 'perdure'"
+    " AND to_regclass('perdure.' || quote_ident(tablename)) IS NOT NULL"
+)
 SIZE = (
     "SELECT sum(pg_total_relation_size(oid)) FROM pg_class"
     " WHERE relkind = 'r' AND relnamespace = 'perdure'::regnamespace"
