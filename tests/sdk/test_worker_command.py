@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 import perdure
+from perdure.cli.worker import as_grpc
 from tests.harness import eventually, free_port
 from tests.harness.process import clean_environment
 from tests.harness.proxy import Proxy
@@ -112,6 +113,20 @@ async def test_it_waits_for_a_server_that_starts_later(project, sqlite_server, q
             else:
                 assert await asyncio.to_thread(process.wait) == 1
                 assert "nowhere" in process.stderr.read()
+
+
+@pytest.mark.parametrize(
+    ("address", "has_tls", "target"),
+    [
+        ("flows:7233", False, "grpc://flows:7233"),
+        ("flows:7233", True, "grpcs://flows:7233"),
+        ("http://flows:7233/", False, "grpc://flows:7233"),
+        ("https://flows:7233", False, "grpcs://flows:7233"),
+        ("grpcs://flows:7233", False, "grpcs://flows:7233"),
+    ],
+)
+def test_it_takes_the_addresses_that_other_commands_take(address, has_tls, target):
+    assert as_grpc(address, has_tls=has_tls) == target
 
 
 @pytest.mark.parametrize(

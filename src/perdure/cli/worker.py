@@ -65,7 +65,7 @@ def worker(
     db
         A SQLite file or a postgresql:// URL. The default is perdure.db.
     address
-        A server's HOST:PORT, or grpcs://HOST:PORT for TLS, instead of a database. The worker
+        A server's HOST:PORT, or https://HOST:PORT for TLS, instead of a database. The worker
         waits for a server that is not up yet.
     namespace
         The namespace that the queue is in.
@@ -111,8 +111,8 @@ def worker(
     tls = None
     if tls_ca or tls_client_cert or tls_client_key or tls_server_name:
         tls = Tls(ca=tls_ca, cert=tls_client_cert, key=tls_client_key, server_name=tls_server_name)
-    if address and "://" not in address:
-        address = f"grpcs://{address}" if tls else f"grpc://{address}"
+    if address:
+        address = as_grpc(address, has_tls=tls is not None)
     logs.configure(log_level, log_format)
     modules = [load_module(name) for name in (module, *more_modules)]
     if not any(catalogue(modules)):  # Before the database is created.
@@ -134,6 +134,13 @@ def worker(
     opening = _reach(connecting, address) if address else connecting
     uvloop.run(_work(opening, queue, modules, options))
     _leave_stuck_threads()
+
+
+def as_grpc(address: str, *, has_tls: bool) -> str:
+    """What `connect` takes for an address that other commands, which speak HTTP, take too."""
+    scheme, _, place = address.strip().rpartition("://")
+    known = {"": "grpcs" if has_tls else "grpc", "http": "grpc", "https": "grpcs"}
+    return f"{known.get(scheme, scheme)}://{place.rstrip('/')}"
 
 
 def _serve_metrics(host: str, port: int) -> None:
