@@ -11,7 +11,7 @@ from perdure.sdk.remote import RemoteService
 from tests.harness.programs import AS_UNAVAILABLE, Balancer
 from tests.harness.proxy import Proxy
 
-MANUAL = (Path(__file__).parents[2] / "docs/cluster.md").read_text()
+EXAMPLE = (Path(__file__).parents[2] / "deploy/nginx.conf").read_text()
 
 
 @pytest.mark.parametrize("errors", [AS_UNAVAILABLE, ""], ids=["as documented", "an HTML page"])
@@ -26,5 +26,8 @@ async def test_a_node_that_is_gone_is_an_outage(sqlite_server, errors):
     assert ("HTTP 502" in str(caught.value)) == (not errors)
 
 
-def test_the_manual_has_the_settings_that_are_tested():
-    assert " ".join(AS_UNAVAILABLE.split()) in re.sub(r"\s+", " ", MANUAL)
+def test_the_example_has_the_settings_that_are_tested():
+    def settings(text):
+        return {each.strip() for each in re.split(r"[;{}\n]", text)}
+
+    assert settings(AS_UNAVAILABLE) <= settings(EXAMPLE)
