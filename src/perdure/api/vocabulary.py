@@ -20,3 +20,7 @@ class Flaw(StrEnum):
     BROKEN_HISTORY = "broken_history"
     ORPHANED_HISTORY = "orphaned_history"
     NO_RESUME_PATH = "no_resume_path"
+
+
+DRIFT = frozenset({Flaw.MISSING_SUMMARY, Flaw.STALE_SUMMARY, Flaw.MISSING_TERMS, Flaw.STALE_TERMS})
+ORPHANS = frozenset({Flaw.ORPHANED_SUMMARY, Flaw.ORPHANED_TERMS, Flaw.ORPHANED_HISTORY})

@@ -7,6 +7,7 @@ import msgspec
 from cyclopts import Parameter, validators
 
 from perdure.api.errors import Unavailable
+from perdure.api.vocabulary import ORPHANS
 from perdure.cli.namespace import print_retention
 from perdure.cli.options import Flag, Seconds
 from perdure.cli.printing import print_json, print_table
@@ -104,8 +105,6 @@ def rebuild_projections(
     restart
         Begin again, even if a rebuild was interrupted.
     """
-    from perdure.store.findings import ORPHANS
-
     with _progress() as progress:
         bar = progress.add_task("Examining" if dry_run else "Rebuilding", total=None)
         report = target.work(

@@ -110,6 +110,7 @@ OPERATIONS: list[Operation[..., Any]] = []
 def declare(
     find: "Callable[[], Function[P, R]]", reply: type[R], *routes: str, **terms: Unpack[Terms]
 ) -> Operation[P, R]:
+    """`find` returns the function, so that importing it can wait until it is needed."""
     OPERATIONS.append(made := Operation(find, reply, routes, **terms))
     return made
 

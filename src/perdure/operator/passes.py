@@ -17,7 +17,7 @@ R = TypeVar("R", bound=Report)
 async def whole_repair(
     operator: Operator, run_ids: list[str] | None = None, instance_id: str | None = None
 ) -> RepairPass:
-    report = await operator(repair_pass, run_ids, instance_id)
+    report = await operator(repair_pass, run_ids=run_ids, instance_id=instance_id)
     counted = [name for name in RepairPass.__struct_fields__ if name != "cursor"]
     while report.cursor:
         report = _added(report, await operator(repair_pass, cursor=report.cursor), *counted)
@@ -33,11 +33,19 @@ async def whole_rebuild(
     restart: bool = False,
     tell: Callable[[int, int | None], object] = lambda done, total: None,
 ) -> Rebuild:
-    options = needs_rebuild, dry_run, prune_stale
-    whole = await operator(rebuild_projections, *options, cursor="" if restart else None)
+    async def rebuild(cursor: str | None) -> Rebuild:
+        return await operator(
+            rebuild_projections,
+            needs_rebuild=needs_rebuild,
+            dry_run=dry_run,
+            prune_stale=prune_stale,
+            cursor=cursor,
+        )
+
+    whole = await rebuild("" if restart else None)
     while whole.cursor:
         tell(whole.runs_done, whole.runs_total)
-        part = await operator(rebuild_projections, *options, cursor=whole.cursor)
+        part = await rebuild(whole.cursor)
         whole = replace(
             _added(whole, part, "rebuilt", "pruned"),
             found=dict(Counter(whole.found) + Counter(part.found)),

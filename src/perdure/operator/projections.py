@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from perdure.api.vocabulary import Flaw
+from perdure.api.vocabulary import DRIFT, ORPHANS, Flaw
 from perdure.core.records import Value
 from perdure.core.time import DAY, Instant
 from perdure.operator import walks
@@ -11,7 +11,7 @@ from perdure.operator.desk import Desk
 from perdure.operator.reports.upkeep import Rebuild
 from perdure.operator.walks import Cursor
 from perdure.store import findings, inspection, notes, projections
-from perdure.store.findings import DRIFT, NO_NAMESPACE, ORPHANS, Finding
+from perdure.store.findings import NO_NAMESPACE, Finding
 
 PAGE = 256
 # An older interruption is not taken up, as the runs before it may have drifted since.

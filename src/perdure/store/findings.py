@@ -12,10 +12,6 @@ NO_NAMESPACE = 0
 MOST_COUNTED = 10_000
 
 
-DRIFT = frozenset({Flaw.MISSING_SUMMARY, Flaw.STALE_SUMMARY, Flaw.MISSING_TERMS, Flaw.STALE_TERMS})
-ORPHANS = frozenset({Flaw.ORPHANED_SUMMARY, Flaw.ORPHANED_TERMS, Flaw.ORPHANED_HISTORY})
-
-
 class Finding(NamedTuple):
     run_id: str
     flaw: Flaw
