@@ -11,6 +11,8 @@ from perdure.api.collector import collect_less_often
 
 # These may run for ever, or run their users' code. All others answer and end.
 LASTING = {"serve", "worker", "console", "feed", "isir"}
+# The status that a shell gives a program which SIGPIPE ended.
+READER_LEFT = 141
 
 
 def _version() -> str:
@@ -22,7 +24,7 @@ def _version() -> str:
 app = App(
     name="perdure",
     help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
-    help_format="plaintext",  # Markdown's libraries are slow to load.
+    help_format="plaintext",  # Markdown's libraries are slow to load. Line breaks stay.
     version=_version,
     config=config.Env("PERDURE_", command=False),
 )
@@ -73,14 +75,24 @@ for _heading, _commands in COMMANDS.items():
 
 def main() -> None:
     collect_less_often()
-    if LASTING.isdisjoint(sys.argv[1:2]):
-        # Nearly all that a short command allocates is modules. Searching those for garbage, as
-        # they load and again at the exit, would be a third of its time.
-        gc.set_threshold(1_000_000)
-        atexit.register(gc.freeze)
-        # Or httpx would load its own command line, and three libraries for that.
-        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    run()
+    run() if LASTING.intersection(sys.argv[1:2]) else _run_short()
+
+
+def _run_short() -> None:
+    # Nearly all that a short command allocates is modules. Searching those for garbage, as they
+    # load and again at the exit, would be a third of its time.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
+    # Or httpx would load its own command line, and three libraries for that.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    try:
+        try:
+            run()
+        finally:
+            print(end="", flush=True)
+    except BrokenPipeError:  # As with `| head`. The exit would try to flush the rest again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(READER_LEFT)
 
 
 def run() -> None:

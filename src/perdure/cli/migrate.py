@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 def migrate(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """Create the tables, or bring them up to date, without starting a node.
 
-    A node does this as it starts. Run it first to keep a long migration out of a rollout, or to
-    migrate as a database user with more rights than the nodes have.
+    A node does this as it starts. Run it first to keep a long migration out of a rollout.
+
+    It can also run as a database user with more rights than the nodes have.
     """
     from perdure.store import schema
 

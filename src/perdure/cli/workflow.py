@@ -276,7 +276,6 @@ def _tell(target: Target, done: Outcome, verb: str) -> None:
 
 
 def _values(arguments: tuple[str, ...]) -> list[Any]:
-
     values = []
     for number, text in enumerate(arguments, 1):
         try:
@@ -296,7 +295,6 @@ def _values(arguments: tuple[str, ...]) -> list[Any]:
 
 
 def _seconds(option: str, text: str, most: int | None = None) -> float:
-
     if not text:
         return 0
     try:
