@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,8 @@ import pytest
 
 import perdure
 from perdure import cli
+from perdure.api.errors import InvalidArgument
+from perdure.cli.targets import Target
 from perdure.core import literals
 from perdure.core.time import SECOND
 from perdure.testing import replay
@@ -159,6 +162,7 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             (("list", "--address", "a..b:7233"), "is not HOST:PORT"),
             (("list", "--address", f"{here[1]}/elsewhere"), "HTTP 404"),
             (("list", "--address", f"https://{here[1]}"), "cannot reach"),
+            (("list", "--address", f"htps://{here[1]}"), "it may begin with"),
             (("list", "--db", tmp_path / "typo.db"), "typo.db"),
             (("list", "--db", ""), "--db is empty"),
             (("list", "--address", ""), "--address is empty"),
@@ -178,8 +182,8 @@ from perdure import cli
 for line in sys.argv[2:]:
     with contextlib.suppress(SystemExit):
         cli.app([*line.split(), "--address", sys.argv[1]])
-    heavy = {"perdure.engine", "perdure.store", "temporalio", "google", "httpx", "asyncio"}
-    assert heavy.isdisjoint(sys.modules), line
+    assert {"perdure.engine", "perdure.store", "temporalio", "google"}.isdisjoint(sys.modules), line
+    assert line.startswith("re") or {"httpx", "asyncio"}.isdisjoint(sys.modules), line
 """
     lines = [
         "workflow start basket 1 --queue shop --id a",
@@ -188,12 +192,41 @@ for line in sys.argv[2:]:
         *(f"task-queue {words}" for words in ("list", "describe shop", "builds shop")),
         *(f"server {words}" for words in ("health", "info", "nodes", "workers")),
         *("history-export a", "namespace create b", "namespace retention 9d"),
-        "system operator-metrics",
+        *("system operator-metrics", "repair-pass", "rebuild-projections"),
     ]
     command = [sys.executable, "-c", program, memory_site.address, *lines]
     ended = await asyncio.to_thread(subprocess.run, command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert "Archived 'a'" in ended.stdout
+
+
+@pytest.mark.parametrize("address", ["localhost:", "http:/localhost:7233", "127.0.0.999:7233"])
+def test_a_malformed_address_is_refused_before_any_connection(address):
+    with pytest.raises(InvalidArgument, match="is not HOST:PORT"):
+        Target(address=address).http_client()
+
+
+def test_a_scheme_in_capitals_still_means_tls():
+    assert Target(address=" HTTPS://[::1]:7233/ops/ ").server().url == "https://[::1]:7233/ops"
+
+
+async def test_a_command_ends_quietly_if_its_reader_has_left(memory_site):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [
+        sys.executable,
+        "-m",
+        "perdure",
+        "workflow",
+        "list",
+        "--address",
+        memory_site.address,
+    ]
+    with open(writing) as pipe:
+        ended = await asyncio.to_thread(
+            subprocess.run, command, stdout=pipe, stderr=subprocess.PIPE
+        )
+    assert (ended.returncode, ended.stderr) == (141, b"")
 
 
 def test_a_commands_help_has_all_that_its_docstring_says():

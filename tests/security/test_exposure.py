@@ -1,5 +1,6 @@
 """Addresses beyond loopback, public names and TLS. Nothing here binds beyond loopback."""
 
+import asyncio
 import shlex
 import ssl
 from types import SimpleNamespace
@@ -10,8 +11,11 @@ import trustme
 from temporalio.client import Client, TLSConfig
 
 import perdure
+from perdure.api.errors import Unavailable
+from perdure.cli.targets import Target
 from perdure.core.credentials import Role
 from perdure.engine import credentials
+from perdure.operator.routes import describe_caller
 from perdure.sdk.remote import Misconfigured
 from perdure.server import CannotListen, Exposure, hosts
 
@@ -125,6 +129,25 @@ async def test_mutual_tls_wants_both_a_certificate_and_a_token(open_site, pem):
         async with httpx.AsyncClient(verify=context, trust_env=False) as web:
             with pytest.raises((httpx.TransportError, ssl.SSLError)):
                 await web.get(f"https://{site.address}/api/health")
+
+
+async def test_a_command_reaches_a_server_over_mutual_tls_or_says_why_not(open_site, pem):
+    site = await open_site(exposure=Exposure((), pem.server, pem.server_key, pem.ca))
+    known = {"address": site.address, "api_key": site.admin, "tls_ca": pem.ca}
+
+    def briefly(target):
+        return target.ask(describe_caller)
+
+    def at_length(target):
+        return target.work(lambda operator: operator(describe_caller))
+
+    for ask in (briefly, at_length):
+        target = Target(**known, tls_client_cert=pem.client, tls_client_key=pem.client_key)
+        assert (await asyncio.to_thread(ask, target)).name == "root"
+        with pytest.raises(Unavailable, match="cannot reach"):
+            await asyncio.to_thread(ask, Target(**known))
+    with pytest.raises(Unavailable, match="speaks only TLS"):
+        await asyncio.to_thread(briefly, Target(address=site.address))
 
 
 async def test_tls_mistakes_are_named_and_no_key_is_quoted(open_site, pem):

@@ -6,13 +6,17 @@ from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar
 from urllib.parse import quote, urlsplit
 
-from perdure.api.errors import InvalidArgument
+from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.operator import wire
 from perdure.operator.operations import Operation
 from perdure.operator.refusals import CODE_HEADER
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+USES_TLS = {"": False, "http": False, "grpc": False, "https": True, "grpcs": True}
+# How a TLS port answers plain HTTP.
+TLS_ALERT = "\x15\x03"
 
 
 class Server(NamedTuple):
@@ -28,18 +32,22 @@ class Server(NamedTuple):
 
 
 def locate(address: str, ca: Path | None, cert: Path | None, key: Path | None) -> Server:
-    scheme, _, rest = address.strip().rpartition("://")
-    if "@" in rest:  # Not quoted, as it may hold a password.
+    if "@" in address:  # Not quoted, as it may hold a password.
         raise InvalidArgument("an address holds no user or password: pass a token as --api-key")
+    text = address.strip()
     try:
-        parts = urlsplit(f"//{rest}")
-        if not (parts.hostname and rest.isprintable()) or " " in parts.netloc or parts.port == 0:
-            raise ValueError("it has no host or port that could be reached")
+        parts = urlsplit(text if "://" in text else f"//{text}")
+        if parts.scheme not in USES_TLS:  # Taken for plain HTTP, a typo would expose the token.
+            raise ValueError("it may begin with http://, https://, grpc:// or grpcs://")
+        if not (parts.hostname and text.isprintable()) or " " in parts.netloc:
+            raise ValueError("it has no host that could be reached")
+        if parts.port == 0 or parts.netloc.endswith(":"):
+            raise ValueError("it has no port that could be reached")
         parts.hostname.encode("idna")
     except ValueError as error:
         raise InvalidArgument(f"{address!r} is not HOST:PORT or a URL: {error}") from None
     tls = None
-    if scheme in ("https", "grpcs") or ca or cert:
+    if USES_TLS[parts.scheme] or ca or cert:
         try:
             tls = ssl.create_default_context(cafile=ca)
             if cert:
@@ -73,6 +81,8 @@ class Connection:
             reply = self._http.getresponse()
             content = reply.read()
         except (OSError, http.client.HTTPException) as error:
+            if str(error).startswith(TLS_ALERT):
+                raise Unavailable(f"{place} speaks only TLS: write https://{place}") from None
             raise wire.unreachable(place, error) from None
         refusal = reply.getheader(CODE_HEADER)
         return wire.read_reply(operation, place, reply.status, refusal, content)

@@ -17,7 +17,6 @@ from perdure.operator.operations import Operation, Operator
 if TYPE_CHECKING:
     import httpx
 
-
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -119,7 +118,10 @@ class Target:
         server = self.server()
         # Plain HTTP has no use for the system's authorities, which are slow to load.
         tls = server.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        return httpx.AsyncClient(base_url=server.url, verify=tls, trust_env=False)
+        try:
+            return httpx.AsyncClient(base_url=server.url, verify=tls, trust_env=False)
+        except httpx.InvalidURL as error:
+            raise InvalidArgument(f"{self.address!r} is not HOST:PORT or a URL: {error}") from None
 
 
 HERE = Target()

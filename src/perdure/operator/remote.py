@@ -1,5 +1,6 @@
 """An `Operator` for a server, or for an application that has mounted the routes."""
 
+import ssl
 from typing import ParamSpec, TypeVar
 
 import httpx
@@ -12,6 +13,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 TIMEOUT = httpx.Timeout(wire.REPLY_TIMEOUT_S, connect=wire.CONNECT_TIMEOUT_S)
+# httpx does not wrap an alert that follows the handshake, as for a missing client certificate.
+TROUBLE = httpx.RequestError, ssl.SSLError
 
 
 class RemoteOperator:
@@ -27,7 +30,7 @@ class RemoteOperator:
             reply = await self._client.request(
                 method, target, content=body, headers=self._headers, timeout=TIMEOUT
             )
-        except httpx.RequestError as error:
+        except TROUBLE as error:
             raise wire.unreachable(server, error) from None
         refusal = reply.headers.get(CODE_HEADER)
         return wire.read_reply(operation, server, reply.status_code, refusal, reply.content)

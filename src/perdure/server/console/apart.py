@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from perdure.api.errors import NotFound, PermissionDenied, ServiceError, Unavailable
 from perdure.engine.namespaces import DEFAULT
 from perdure.operator.refusals import CODE_HEADER
-from perdure.operator.remote import TIMEOUT, RemoteOperator
+from perdure.operator.remote import TIMEOUT, TROUBLE, RemoteOperator
 from perdure.operator.routes import describe_caller
 from perdure.server import hosts
 from perdure.server.console.app import Pages, is_for_console
@@ -112,7 +112,7 @@ class _Apart:
                 headers=headers,
                 timeout=TIMEOUT,
             )
-        except httpx.RequestError as error:
+        except TROUBLE as error:
             raise Unavailable(f"cannot reach the server: {type(error).__name__}") from None
         told = ("content-type", "www-authenticate", CODE_HEADER)
         kept = {name: reply.headers[name] for name in told if name in reply.headers}
