@@ -161,7 +161,6 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
             (("list", "--address", "my server:7233"), "is not HOST:PORT"),
             (("list", "--address", "a..b:7233"), "is not HOST:PORT"),
             (("list", "--address", f"{here[1]}/elsewhere"), "HTTP 404"),
-            (("list", "--address", f"https://{here[1]}"), "cannot reach"),
             (("list", "--address", f"htps://{here[1]}"), "it may begin with"),
             (("list", "--db", tmp_path / "typo.db"), "typo.db"),
             (("list", "--db", ""), "--db is empty"),

@@ -65,8 +65,8 @@ def worker(
     db
         A SQLite file or a postgresql:// URL. The default is perdure.db.
     address
-        A server's HOST:PORT, or https://HOST:PORT for TLS, instead of a database. The worker
-        waits for a server that is not up yet.
+        A server's HOST:PORT, or https://HOST:PORT for TLS, instead of a database.
+        The worker waits for a server that is not up yet.
     namespace
         The namespace that the queue is in.
     api_key
@@ -140,7 +140,7 @@ def as_grpc(address: str, *, has_tls: bool) -> str:
     """What `connect` takes for an address that other commands, which speak HTTP, take too."""
     scheme, _, place = address.strip().rpartition("://")
     known = {"": "grpcs" if has_tls else "grpc", "http": "grpc", "https": "grpcs"}
-    return f"{known.get(scheme, scheme)}://{place.rstrip('/')}"
+    return f"{known.get(scheme.lower(), scheme.lower())}://{place.rstrip('/')}"
 
 
 def _serve_metrics(host: str, port: int) -> None:
