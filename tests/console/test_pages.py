@@ -1,10 +1,8 @@
 """Pages and actions over plain HTTP, served on the engine's port and apart from it."""
 
 import re
-from contextlib import asynccontextmanager
 from urllib.parse import urljoin
 
-import httpx
 import pytest
 from lxml import html
 
@@ -14,73 +12,13 @@ from perdure.core.credentials import Role
 from perdure.core.time import SECOND
 from perdure.operator import stats
 from perdure.operator.routes import describe_run, describe_task_queue
-from perdure.server import CannotListen, Exposure, keyring
-from perdure.server.console.apart import listen_apart
+from perdure.server import CannotListen, Exposure
 from perdure.server.console.pages import workflows
 from perdure.server.console.routing import HANDLERS
 from perdure.store import audit
 from tests.console.shop import PICTURE, open_shop
-from tests.harness import eventually, free_port
-
-
-class Browser(httpx.AsyncClient):
-    """It follows only what pages offer."""
-
-    def __init__(self):
-        # Plain HTTP has no use for the system's authorities, which are slow to load.
-        super().__init__(verify=False, trust_env=False, follow_redirects=True, timeout=30)
-
-    async def open(self, url, status=200):
-        reply = await self.get(url)
-        assert reply.status_code == status, reply.text
-        return html.fromstring(reply.text, base_url=str(reply.url))
-
-    async def submit(self, url, action, /, **fields):
-        page = html.fromstring((await self.get(url)).text)
-        form = next(form for form in page.forms if action in (form.action or ""))
-        return await self.post(urljoin(url, form.action), data=dict(form.form_values()) | fields)
-
-
-def outcome(reply):
-    return reply.status_code, html.fromstring(reply.text).get_element_by_id("outcome")[0].text
-
-
-@pytest.fixture
-async def browser(monkeypatch):
-    monkeypatch.setattr(keyring, "REFRESH_S", 0.01)
-    async with Browser() as browser:
-        yield browser
-
-
-@pytest.fixture
-async def shop(browser):
-    async with open_shop() as shop:
-        yield shop
-
-
-@pytest.fixture
-async def empty(browser):
-    async with open_shop(stocked=False) as shop:
-        yield shop
-
-
-async def lock(shop, browser, role, *namespaces):
-    token = await shop.token(role, *namespaces)
-
-    async def is_locked():
-        return (await browser.get(shop.url("nodes"))).status_code == 401
-
-    await eventually(is_locked)
-    return token
-
-
-@asynccontextmanager
-async def apart(server, namespace="default", api_key=None, exposure=None):
-    async with (
-        httpx.AsyncClient(base_url=f"http://{server}", verify=False, trust_env=False) as http,
-        listen_apart(http, namespace, api_key, "127.0.0.1", 0, exposure or Exposure()) as address,
-    ):
-        yield f"http://{address}/waterline/"
+from tests.console.visitor import apart, lock, outcome
+from tests.harness import free_port
 
 
 async def test_every_page_reads_the_same_apart(browser, database):

@@ -8,7 +8,7 @@ from starlette.routing import Route
 from perdure.api.errors import ServiceError, Unavailable
 from perdure.core.topology import roles_in
 from perdure.engine import Engine
-from perdure.server import endpoints
+from perdure.server import endpoints, faults
 from perdure.server.catalogue import OPERATIONS
 
 
@@ -38,10 +38,10 @@ def routes(engine: Engine) -> Starlette:
             Route("/api/ready", ready),
             *(route for each in OPERATIONS for route in endpoints.routes_of(each, engine)),
         ],
-        exception_handlers={ServiceError: _refuse},
+        exception_handlers={ServiceError: _refuse, Exception: _refuse},
     )
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    assert isinstance(error, ServiceError)
-    return endpoints.refusal(error)
+    """Starlette raises a fault again once it is answered, and `faults.contain` logs it."""
+    return endpoints.refusal(error) if isinstance(error, ServiceError) else faults.answer()

@@ -9,7 +9,7 @@ from starlette.websockets import WebSocketClose
 
 from perdure.engine import Engine
 from perdure.engine.namespaces import DEFAULT
-from perdure.server import hosts, http
+from perdure.server import faults, hosts, http
 from perdure.server.console.app import Pages, is_for_console
 from perdure.server.guard import Guard, GuardedOperator
 from perdure.server.keyring import Keyring
@@ -44,4 +44,4 @@ class Web:
         elif is_for_console(scope["path"]):
             await self._pages(scope, receive, send)
         else:
-            await self._api(scope, receive, send)
+            await faults.contain(self._api, scope, receive, send)

@@ -23,7 +23,7 @@ from perdure.engine.namespaces import DEFAULT
 from perdure.operator.operations import Operator
 from perdure.operator.refusals import STATUS
 from perdure.operator.routes import describe_caller, list_namespaces
-from perdure.server import policy
+from perdure.server import faults, policy
 from perdure.server.console import rendering
 from perdure.server.console.cookies import Cookies, pasted_secret
 from perdure.server.console.routing import FILES, HANDLERS, ROOT, View, Visit, missing_role
@@ -75,7 +75,7 @@ class Pages:
         self._router = Router(self.routes, redirect_slashes=False, default=self._no_such_page)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._router(scope, receive, send)
+        await faults.contain(self._router, scope, receive, send)
 
     async def _no_such_page(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def refuse(visit: Visit, cookies: Cookies) -> View:
