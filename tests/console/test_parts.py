@@ -72,6 +72,7 @@ def test_ruler_keeps_order_and_leaves_room_for_short_steps():
         assert (places[0], places[-1]) == (0, 100)
     ruler = charts.Ruler([NOON, NOON + timedelta(seconds=2), NOON + timedelta(days=3)])
     assert (ruler.at(NOON + timedelta(seconds=2)), ruler.is_to_scale) == ("50.0%", False)
+    assert charts.Ruler([NOON, NOON + timedelta(days=3)]).is_to_scale
     assert charts.Ruler([NOON]).at(NOON) == "0.0%"
 
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from perdure.api.vocabulary import BreakerState
+from perdure.core.literals import plural
 from perdure.core.time import SECOND, Instant
 from perdure.engine.node import Node
 from perdure.feeds import budgets, generations, reactions, review
@@ -187,8 +188,8 @@ def _problems(status: FeedStatus, state: FeedState, now: Instant) -> list[Proble
                 message = f"the projection {each.name!r} is {lag:,.0f} s behind; {slo}"
                 found.append(Problem("lag", message))
     if status.breaker.state is not BreakerState.CLOSED and (error := status.last_error):
-        failures = status.breaker.consecutive_failures
-        found.append(Problem("source", f"its source has failed {failures} times: {error.summary}"))
+        times = plural(status.breaker.consecutive_failures, "time")
+        found.append(Problem("source", f"its source has failed {times}: {error.summary}"))
     for each in status.projections:
         if each.error:
             found.append(Problem("projector", _stopped(f"the projector {each.name!r}", each.error)))

@@ -103,7 +103,7 @@ class Ruler:
         for gap, later in sorted((later - earlier, later) for earlier, later in pairwise(ordered)):
             drawn[later] = min(gap, max(total, _ALWAYS_TO_SCALE))
             total += drawn[later]
-        self.is_to_scale = total == self.end - self.start
+        self.is_to_scale = len(drawn) == 1 or total == self.end - self.start
         reached = accumulate(drawn.get(moment, timedelta()) for moment in ordered)
         shares = (each / total if total else 0 for each in reached)
         self._places = dict(zip(ordered, shares, strict=True))

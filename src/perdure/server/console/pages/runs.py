@@ -111,9 +111,9 @@ async def update(visit: Visit) -> View:
         raise FailedPrecondition(f"the update failed: {sent.failure_message}")
     if sent.update_status == "completed":
         return done("The update is complete. Its result:", result=sent.result)
-    return done(
-        f"The update is {sent.update_status}, and has not finished. Follow it in the timeline."
-    )
+    if sent.update_status == "admitted":  # The timeline has it only once it is accepted.
+        return done("No worker has accepted the update yet. It may still run.")
+    return done("The update is accepted, and has not finished. Follow it in the timeline.")
 
 
 @action(routes.cancel_run)
