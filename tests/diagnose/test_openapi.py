@@ -29,6 +29,8 @@ REAL = {"workflow_id": "basket", "name": "shop", "task_queue": "shop", "queue": 
 async def test_every_route_is_described(watch):
     document = await watch.get("/openapi.json")
     schemathesis.openapi.from_dict(document).validate()
+    # Two reports of one name would be told apart by their modules, which a client should not see.
+    assert [name for name in document["components"]["schemas"] if "." in name] == []
     described = {(m.upper(), path) for path, item in document["paths"].items() for m in item}
     routes = http.routes(watch.engine).routes
     assert described == {(m, route.path) for route in routes for m in route.methods - {"HEAD"}}

@@ -24,7 +24,7 @@ class FaultReport(Report, frozen=True):
     """The exception's message, which may quote an event. Only operators are told."""
 
 
-class BreakerReport(Report, frozen=True):
+class SourceBreaker(Report, frozen=True):
     state: BreakerState
     consecutive_failures: int
     probe_at: datetime | None
@@ -83,7 +83,7 @@ class FeedStatus(Report, frozen=True):
     lag_seconds: float | None
     """Since the latest moment up to which the replica is known to be whole, if any."""
     max_lag_seconds: float
-    breaker: BreakerReport
+    breaker: SourceBreaker
     last_error: FaultReport | None
     """Of the source. None once it has answered again."""
     poller: str | None
@@ -137,7 +137,7 @@ def _status(home: Home, details: bool) -> Plan[FeedStatus]:
         caught_up_at=moment_if_any(state.caught_up_at),
         lag_seconds=round(max(0, now - whole_at) / SECOND, 3) if whole_at else None,
         max_lag_seconds=state.max_lag / SECOND,
-        breaker=BreakerReport(
+        breaker=SourceBreaker(
             state.breaker.state(now), state.breaker.failures, moment_if_any(state.breaker.probe_at)
         ),
         last_error=told(state.fault),

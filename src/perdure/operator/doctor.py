@@ -13,7 +13,7 @@ from perdure.core.topology import EMBEDDED
 from perdure.engine.node import Node
 from perdure.operator.desk import Desk
 from perdure.operator.findings import worst
-from perdure.operator.reports.health import Diagnosis, Level, Probe, Status
+from perdure.operator.reports.health import Checkup, Level, Probe, Status
 from perdure.store import probes, schema
 
 PATIENCE_S = 5
@@ -24,7 +24,7 @@ TOO_MUCH_SKEW = SECOND
 Trial: TypeAlias = Callable[[Node], Awaitable[tuple[Level, str]]]
 
 
-async def diagnose(desk: Desk) -> Diagnosis:
+async def diagnose(desk: Desk) -> Checkup:
     """Try out the database, its locks and disk, the clock and the wake-ups."""
     node = desk.node
     found = await probe(node, [database_writable])
@@ -32,13 +32,13 @@ async def diagnose(desk: Desk) -> Diagnosis:
         found += await probe(node, [*QUICK, locks, clock_skew])
     found += await probe(node, [wake_ups])
     backend = probes.kind_of(node.database)
-    return Diagnosis(status_of(found), version("perdure"), backend, found, node.topology.describe())
+    return Checkup(status_of(found), version("perdure"), backend, found, node.topology.describe())
 
 
-def of_outdated(db: str, error: OutdatedSchema) -> Diagnosis:
+def of_outdated(db: str, error: OutdatedSchema) -> Checkup:
     """No engine may open such a database, so the other probes cannot be made."""
     found = [Probe(schema_version.__name__, "error", str(error))]
-    return Diagnosis("error", version("perdure"), probes.kind_at(db), found, EMBEDDED.describe())
+    return Checkup("error", version("perdure"), probes.kind_at(db), found, EMBEDDED.describe())
 
 
 async def probe(node: Node, trials: Iterable[Trial]) -> list[Probe]:

@@ -22,7 +22,7 @@ from perdure.operator.desk import LocalOperator
 from perdure.operator.operations import Operator
 from perdure.operator.recovery import BACKUP, PARTS, REHEARSAL, RESTORE
 from perdure.operator.reports import Report
-from perdure.operator.reports.recovery import RestoreRecord, Step
+from perdure.operator.reports.recovery import RestoreRecord, RestoreStep
 from perdure.operator.routes import export_history, list_runs, read_health
 from perdure.store import dumps, epochs, notes
 from perdure.store.workflows import Key
@@ -81,14 +81,14 @@ async def _restore(folder: Path, manifest: Manifest, db: str, began: float) -> R
     return Restore(ok, site.name, record, ok)
 
 
-async def _verify(engine: Engine) -> list[Step]:
+async def _verify(engine: Engine) -> list[RestoreStep]:
     operators = {
         each.name: LocalOperator(engine, each.name, in_process=True)
         for each in await engine.node.namespaces.refresh()
         if not each.deleted_at
     }
 
-    async def everywhere(name: str, act: Callable[[Operator], Awaitable[str]]) -> list[Step]:
+    async def everywhere(name: str, act: Callable[[Operator], Awaitable[str]]) -> list[RestoreStep]:
         return [await _step(name, partial(act, each), where) for where, each in operators.items()]
 
     steps = [await _step("doctor", partial(_diagnose, operators[DEFAULT]))]
@@ -99,11 +99,13 @@ async def _verify(engine: Engine) -> list[Step]:
     return steps + await everywhere("health", _health)
 
 
-async def _step(name: str, act: Callable[[], Awaitable[str]], namespace: str | None = None) -> Step:
+async def _step(
+    name: str, act: Callable[[], Awaitable[str]], namespace: str | None = None
+) -> RestoreStep:
     try:
-        return Step(name, True, await act(), namespace)
+        return RestoreStep(name, True, await act(), namespace)
     except PerdureError as error:
-        return Step(name, False, str(error), namespace)
+        return RestoreStep(name, False, str(error), namespace)
 
 
 async def _release(engine: Engine, leased: set[Key], epoch: int) -> str:

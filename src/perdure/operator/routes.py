@@ -407,7 +407,7 @@ read_series = declare(
 )
 diagnose = declare(
     lambda: operator.doctor.diagnose,
-    health.Diagnosis,
+    health.Checkup,
     "GET /api/system/doctor",
     needs=Role.OPERATOR,
     served_by=ANY_NODE,

@@ -66,7 +66,7 @@ class Probe(Report, frozen=True):
     message: str
 
 
-class Diagnosis(Report, frozen=True):
+class Checkup(Report, frozen=True):
     status: Status
     version: str
     backend: str

@@ -12,7 +12,7 @@ class BackupRecord(Report, frozen=True):
     size_bytes: int
 
 
-class Step(Report, frozen=True):
+class RestoreStep(Report, frozen=True):
     name: str
     ok: bool
     message: str
@@ -24,7 +24,7 @@ class RestoreRecord(Report, frozen=True):
     finished_at: datetime
     duration_ms: int
     backup_taken_at: datetime
-    steps: list[Step]
+    steps: list[RestoreStep]
 
 
 class RecoveryEvidence(Report, frozen=True):
