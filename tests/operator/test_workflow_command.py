@@ -174,6 +174,17 @@ async def test_each_mistake_gets_one_line(memory_site, run, tmp_path):
     assert await memory_site.client.count() == 0
 
 
+async def test_a_typed_target_outranks_both_variables(memory_site, run, tmp_path, monkeypatch):
+    monkeypatch.setenv("PERDURE_DB", str(tmp_path / "variable.db"))
+    monkeypatch.setenv("PERDURE_ADDRESS", memory_site.address)
+    here, typed = ("--address", memory_site.address), ("--db", tmp_path / "typed.db")
+
+    assert await run("workflow", "list", *here) == (0, "No run matches.\n")
+    for words, said in ((typed, "typed.db"), ((), "not both"), ((*here, *typed), "not both")):
+        line, _ = await run("workflow", "list", *words)
+        assert said in line
+
+
 async def test_a_command_for_a_server_loads_no_engine(memory_site):
     program = """
 import contextlib, sys

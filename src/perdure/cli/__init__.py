@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-from cyclopts import App, CycloptsError, Group, config
+from cyclopts import App, ArgumentCollection, CycloptsError, Group, config
 
 from perdure.api.collector import collect_less_often
 
@@ -21,12 +21,20 @@ def _version() -> str:
     return version("perdure")
 
 
+def _prefer_typed_target(_: App, __: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    """`--db` and `--address` answer one question, so either outranks the variables of both."""
+    given = [each.tokens for each in arguments if each.name in ("--db", "--address")]
+    if any(token.source == "cli" and token.value for tokens in given for token in tokens):
+        for tokens in given:
+            tokens[:] = [token for token in tokens if token.source == "cli"]
+
+
 app = App(
     name="perdure",
     help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
     help_format="plaintext",  # Markdown's libraries are slow to load. Line breaks stay.
     version=_version,
-    config=config.Env("PERDURE_", command=False),
+    config=[config.Env("PERDURE_", command=False), _prefer_typed_target],
 )
 # Under each heading of `--help`: a command, where it is defined, and what it does.
 COMMANDS = {
