@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 import perdure
+from perdure.sdk import remote
 from tests.harness import Server, free_port
 from tests.sdk.conftest import HOUR, MOMENT, reaches
 
@@ -151,6 +152,12 @@ def test_a_doubtful_target_is_refused(target, complaint):
 async def test_connecting_fails_clearly(target):
     with pytest.raises(perdure.NotFound, match="nowhere"):
         await perdure.connect(target, namespace="nowhere")
+
+
+async def test_an_empty_port_is_refused_and_not_taken_for_the_default(monkeypatch):
+    monkeypatch.setattr(remote.ServiceClient, "connect", None)  # Nothing may be dialled.
+    with pytest.raises(remote.Misconfigured, match="port is missing"):
+        await perdure.connect("grpc://127.0.0.1:")
 
 
 async def test_an_absent_server_is_unavailable():

@@ -49,6 +49,8 @@ class RemoteService:
     ) -> Self:
         if "@" in address:  # Not quoted, as it may hold a password.
             raise DefinitionError("an address holds no user or password: pass a token as api_key")
+        if address.endswith(":"):  # As from an unset variable. The transport would take port 80.
+            raise Misconfigured(f"cannot connect to {address}: its port is missing")
         # A key that was read from a file ends in a newline, which no header may hold.
         config = ConnectConfig(
             address, (api_key or "").strip() or None, load(tls) if tls else False
