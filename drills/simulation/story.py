@@ -70,6 +70,7 @@ async def _story(world: World) -> tuple[list[Entry], list[Finding]]:
     world.odds = Odds()
     await storm
     await asyncio.wait(customers, timeout=CALM_S)
+    await world.outlast_stalls()
 
     findings = []
     for entry, customer in zip(ledger, customers, strict=True):

@@ -37,6 +37,8 @@ class World(selectors.SelectSelector):
         self.random = random.Random(seed)
         self.elapsed = 0
         self.odds = Odds()
+        # When the last of the hops that have begun will arrive.
+        self.hops_end = 0
         self.tasks: dict[asyncio.Task[Any], None] = {}
 
     def select(self, timeout: float | None = None) -> list[Any]:
@@ -52,7 +54,13 @@ class World(selectors.SelectSelector):
 
     async def hop(self) -> None:
         longest_s = 15 if self.happens(self.odds.stall) else 0.004
-        await asyncio.sleep(self.random.uniform(0, longest_s))
+        length_s = self.random.uniform(0, longest_s)
+        self.hops_end = max(self.hops_end, self.elapsed + int(length_s * SECOND))
+        await asyncio.sleep(length_s)
+
+    async def outlast_stalls(self) -> None:
+        """A stall goes on after the odds have changed. What it held up then has a second."""
+        await asyncio.sleep(max(0, self.hops_end - self.elapsed) / SECOND + 1)
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)

@@ -36,6 +36,10 @@ def test_seeds_pass_and_do_not_depend_on_those_before_them(first):
     assert run_seeds(first + SEEDS - 3, 3) == fingerprints[-3:]
 
 
+def test_judgement_waits_for_a_stall_that_outlasts_the_orders():
+    assert len(run_seeds(2857, 1)) == 1  # Its node is stalled with a deadline due.
+
+
 def reply_before_commit(patch):
     def submit(self, workflow_id, operation, submit=Writer.submit, **options):
         operation.early = lambda result: True
