@@ -63,8 +63,8 @@ clean:
 	rm -rf .venv .tools .hypothesis .*_cache tests/typescript/node_modules
 
 $(VENV):
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
-	  "Perdure needs Python 3.11 or later. Name one, as in: make demo PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 15) else \
+	  "Perdure needs Python 3.15 or later. Name one, as in: make demo PYTHON=python3.15")'
 	@echo 'Installing Perdure into .venv'
 	@$(PYTHON) -m venv --clear --without-pip .venv
 	@$(INSTALL) --constraint requirements-dev.txt --editable .

@@ -1,12 +1,12 @@
 # From the root of the repository: docker build --file deploy/Dockerfile --tag perdure .
-FROM python:3.11-slim-trixie AS build
+FROM python:3.15-slim-trixie AS build
 WORKDIR /source
 COPY pyproject.toml requirements-dev.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv /opt/perdure \
     && /opt/perdure/bin/pip install --no-cache-dir --constraint requirements-dev.txt '.[redis]'
 
-FROM python:3.11-slim-trixie
+FROM python:3.15-slim-trixie
 # For backups and restores. It must be no older than the server, which compose.yaml has at 17.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends postgresql-client-17 \

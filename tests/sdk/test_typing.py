@@ -1,9 +1,12 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+from tests.harness import missing
 
 SAMPLE = Path(__file__).with_name("call_sites.py")
 WRONG = {
@@ -36,6 +39,8 @@ def test_mypy_checks_arguments_and_results_at_the_call_site(tmp_path):
 
 
 def test_pyright_checks_arguments_and_results_at_the_call_site():
+    if not shutil.which("node"):  # The launcher would download one.
+        missing("Node.js is not installed")
     # With --outputjson, the launcher does not look for a newer release.
     report = check("pyright", "--outputjson", "--pythonpath", sys.executable)
     findings = json.loads(report)["generalDiagnostics"]

@@ -73,7 +73,7 @@ class Programs:
 def build(tmp_path_factory):
     packages = PROJECT / "node_modules"
     if not (shutil.which("node") and (packages / ".package-lock.json").exists()):
-        missing("Temporal's TypeScript SDK is not installed: `make test` needs Node.js 20.3 for it")
+        missing("Temporal's TypeScript SDK is not installed: `make test` needs Node.js 26 for it")
     directory = tmp_path_factory.mktemp("typescript")
     (directory / "node_modules").symlink_to(packages)
     subprocess.run([packages / ".bin" / "tsc", "-p", PROJECT, "--outDir", directory], check=True)
