@@ -3,12 +3,9 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from bench.load import Window
 from bench.systems import Target
-
-Name = TypeVar("Name")
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Plan:
         duration_s = self.duration_s * share
         return Window(duration_s / 4, duration_s, target.pids)
 
-    def turns(self, names: Iterable[Name]) -> Iterator[Name]:
+    def turns[Name](self, names: Iterable[Name]) -> Iterator[Name]:
         """Each name once a round, backwards every other round, so that drift favours none."""
         order = list(names)
         for _ in range(self.rounds):

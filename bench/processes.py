@@ -8,12 +8,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
 
 import psutil
 import uvloop
-
-Result = TypeVar("Result")
 
 # Importing an SDK takes as long as a measurement, so each process is forked from one that has
 # imported them and done nothing else.
@@ -24,7 +21,9 @@ def preload(modules: Iterable[str]) -> None:
     _FORK_SERVER.set_forkserver_preload(list(modules))
 
 
-def in_fresh_process(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+def in_fresh_process[Result](
+    function: Callable[..., Awaitable[Result]], *arguments: object
+) -> Result:
     with ProcessPoolExecutor(1, _FORK_SERVER) as process:
         pid = process.submit(os.getpid).result()
         announce("load", pid)
@@ -36,7 +35,7 @@ def in_fresh_process(function: Callable[..., Awaitable[Result]], *arguments: obj
                 os.kill(pid, signal.SIGKILL)
 
 
-def _run(function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
+def _run[Result](function: Callable[..., Awaitable[Result]], *arguments: object) -> Result:
     os.dup2(2, 1)  # Temporal's SDK logs to standard output, which is for the figures.
     return uvloop.run(function(*arguments))
 

@@ -112,7 +112,7 @@ class Customers:
 
     client: Client
 
-    async def start(self, name: str, state: Order, *, id: str, queue: str, **_) -> "Run":
+    async def start(self, name: str, state: Order, *, id: str, queue: str, **_) -> Run:
         once = WorkflowIDReusePolicy.REJECT_DUPLICATE
         with _as_perdures_errors():
             try:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import AsyncExitStack
 from http.client import HTTPConnection
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from temporalio import workflow
 from temporalio.client import Client, WorkflowExecutionDescription
@@ -19,8 +19,6 @@ from bench.drivers.temporal_sdk import QUEUE, Chain, Fan, working
 from bench.systems import Target
 from bench.workloads import expect, numbers
 from tests.harness import eventually
-
-T = TypeVar("T")
 
 # By front, feature and size's name: the ms of each turn.
 Times = dict[tuple[str, str, str], list[float]]
@@ -167,7 +165,7 @@ class Turn:
         return timed(self.times_ms, feature, getattr(self._front, feature)(*arguments))
 
 
-async def timed(times_ms: dict[str, float], name: str, call: Awaitable[T]) -> T:
+async def timed[T](times_ms: dict[str, float], name: str, call: Awaitable[T]) -> T:
     started_s = time.perf_counter()
     answer = await call
     times_ms[name] = (time.perf_counter() - started_s) * 1000

@@ -3,7 +3,7 @@
 import shutil
 import statistics
 import time
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from bench.drivers.protocol import Run
 from bench.systems import Target
@@ -13,7 +13,6 @@ from perdure.engine import Engine
 if TYPE_CHECKING:
     from playwright.async_api import Page
 
-Name = TypeVar("Name")
 
 # The first turn compiles the templates.
 WARM_UPS, TURNS = 1, 15
@@ -40,7 +39,7 @@ async def make_run(database: Target, events: int) -> str:
         await engine.close()
 
 
-async def open_in_turns(pages: dict[Name, tuple[str, str]]) -> dict[Name, Opening]:
+async def open_in_turns[Name](pages: dict[Name, tuple[str, str]]) -> dict[Name, Opening]:
     """Each page has an address, and a selector for something that it must show."""
     from playwright.async_api import async_playwright
 
@@ -51,7 +50,7 @@ async def open_in_turns(pages: dict[Name, tuple[str, str]]) -> dict[Name, Openin
     return opened
 
 
-async def open_in(tab: "Page", pages: dict[Name, tuple[str, str]]) -> dict[Name, Opening]:
+async def open_in[Name](tab: Page, pages: dict[Name, tuple[str, str]]) -> dict[Name, Opening]:
     timings: dict[Name, list[Opening]] = {name: [] for name in pages}
     for _ in range(WARM_UPS + TURNS):
         for name, (url, shown) in pages.items():

@@ -32,7 +32,7 @@ class Run:
     queue: str
 
     @classmethod
-    async def start(cls, engine: Service, workflow_type: str, queue: str) -> "Run":
+    async def start(cls, engine: Service, workflow_type: str, queue: str) -> Run:
         """Nothing else may be taking steps on `queue`."""
         workflow_id = str(uuid.uuid4())
         request = service.StartWorkflowExecutionRequest(

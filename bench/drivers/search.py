@@ -144,7 +144,7 @@ def _first_two_blocks(runs: int) -> Plan[None]:
             run.status, run.closed_at = STATUSES[status], started_at + DURATION
         rows.append((run_id, NAMESPACE_ID, workflow_id, msgspec.msgpack.encode(run)))
         if customer:
-            payloads = map(attributes.encode, CUSTOM.values(), (customer, amount))
+            payloads = map(attributes.encode, CUSTOM.values(), (customer, amount), strict=True)
             held = SearchAttributes(indexed_fields=dict(zip(CUSTOM, payloads, strict=True)))
             run.details = Details(search_attributes=held.SerializeToString())
             details.append((run_id, msgspec.msgpack.encode(run.details)))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from temporalio.api.workflowservice import v1 as rpc
 
@@ -16,8 +16,6 @@ from bench.processes import cpu_s
 from bench.report import figure
 from bench.systems import Target
 from bench.workloads import expect, numbers
-
-T = TypeVar("T")
 
 QUEUE = "bench"
 # No worker serves this one: its tasks are taken by bare polls.
@@ -255,7 +253,7 @@ async def measure(target: Target, connect: str, shape: str, size: int) -> dict[s
         return dict(trial.costs)
 
 
-async def each(
+async def each[T](
     operation: Callable[[Any], Awaitable[T]], items: Iterable[Any], lanes: int = IN_FLIGHT
 ) -> list[T]:
     """The results for all the items, in the order that they came, with `lanes` in flight."""

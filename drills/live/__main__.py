@@ -86,7 +86,7 @@ async def _apart(name: str, commit: str) -> Outcome:
         try:
             await asyncio.wait_for(child.wait(), LIMIT_S)
             outcome = msgspec.json.decode((folder / "outcome").read_bytes(), type=Outcome)
-        except (TimeoutError, FileNotFoundError):
+        except TimeoutError, FileNotFoundError:
             outcome = Outcome(FAILED, problems=[f"it crashed, or took more than {LIMIT_S} s"])
         finally:
             await _end(child)

@@ -30,11 +30,11 @@ class Lease:
     @classmethod
     async def of_new_order(
         cls, drill: Drill, node: Node, sdk="perdure", endings=("COMPLETED",), **fields
-    ) -> "Lease":
+    ) -> Lease:
         run = await drill.order(node, sdk, Order(["by hand"], 0), list(endings), **fields)
         return await cls(run).next(node)
 
-    async def next(self, node: Node) -> "Lease":
+    async def next(self, node: Node) -> Lease:
         """Wait for the activity's next attempt."""
         wire = await node.wire(self.run.id)
 

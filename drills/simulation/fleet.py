@@ -12,7 +12,6 @@ from drills import orders
 from drills.simulation.storage import Link, Storage
 from drills.simulation.world import World
 from perdure.api.errors import ServiceError, Unavailable, UnusableDatabase
-from perdure.api.service import Reply
 from perdure.engine import Caller, Clock, Engine, Settings
 from perdure.engine.ids import Ids
 from perdure.sdk.connection import Connection
@@ -36,7 +35,7 @@ class Network:
         self._nodes = nodes
         self._is_cut = False
 
-    async def call(
+    async def call[Reply: Message](
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
     ) -> Reply:
         world = self._world

@@ -11,7 +11,7 @@ from drills.simulation.world import World
 from perdure.api.errors import Unavailable
 from perdure.store import schema, sqlite
 from perdure.store.channels import Receive, Send
-from perdure.store.database import Plan, Runner, T
+from perdure.store.database import Plan, Runner
 
 
 @cache
@@ -40,7 +40,7 @@ class Link:
         self._storage = storage
         self.is_cut = False
 
-    async def read(self, plan: Plan[T]) -> T:
+    async def read[T](self, plan: Plan[T]) -> T:
         """Others may commit between two statements, as on PostgreSQL."""
         await self._travel()
         result = None
@@ -57,7 +57,7 @@ class Link:
 
     search = read
 
-    async def write(self, plan: Plan[T]) -> T:
+    async def write[T](self, plan: Plan[T]) -> T:
         async def commit() -> T:
             await self._world.hop()
             async with self._storage.lock:
@@ -75,7 +75,7 @@ class Link:
     async def transaction(self) -> AsyncIterator[Runner]:
         connection = self._storage.connection
 
-        async def run(plan: Plan[T]) -> T:
+        async def run[T](plan: Plan[T]) -> T:
             await self._travel()
             return connection.run(plan)
 

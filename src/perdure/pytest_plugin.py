@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @fixture
-async def perdure_env() -> "AsyncIterator[Environment]":
+async def perdure_env() -> AsyncIterator[Environment]:
     """A Perdure engine in memory, with a client and a clock that skips."""
     from perdure.testing import environment
 

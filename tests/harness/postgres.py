@@ -107,7 +107,7 @@ class Postgres(Started):
             try:
                 self.execute("SELECT 1")
                 return
-            except (OSError, asyncpg.CannotConnectNowError):
+            except OSError, asyncpg.CannotConnectNowError:
                 if not self.is_running or time.monotonic() > deadline:
                     raise RuntimeError(f"PostgreSQL did not start:\n{self.log}") from None
                 time.sleep(0.02)

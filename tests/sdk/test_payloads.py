@@ -43,7 +43,7 @@ class Order:
     placed: datetime
     total: Decimal
     scan: bytes
-    lines: "dict[int, list[Colour]]"
+    lines: dict[int, list[Colour]]
     card: Card | None = None
 
 

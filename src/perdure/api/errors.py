@@ -42,7 +42,7 @@ class ServiceError(PerdureError):
 
     code: ClassVar[Code] = Code.INTERNAL
 
-    def __init__(self, message: str, detail: "Message | None" = None) -> None:
+    def __init__(self, message: str, detail: Message | None = None) -> None:
         super().__init__(message)
         self.detail = detail
 

@@ -1,11 +1,9 @@
 """The one interface to an engine, whether it runs in this process or behind a port."""
 
 from collections.abc import Awaitable
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from google.protobuf.message import Message
-
-Reply = TypeVar("Reply", bound=Message)
 
 # The failure type with which a stopping worker returns an activity. It costs no attempt.
 HANDED_BACK = "perdure.WorkerShutdown"
@@ -14,7 +12,7 @@ HANDED_BACK = "perdure.WorkerShutdown"
 class Service(Protocol):
     """Answers the requests of Temporal's workflow and operator services."""
 
-    def call(
+    def call[Reply: Message](
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
     ) -> Awaitable[Reply]:
         """Run the method that `request` belongs to, or raise a `ServiceError`.

@@ -48,7 +48,7 @@ def console(
     uvloop.run(_serve(target, host, port, Exposure(allowed_host, tls_cert, tls_key)))
 
 
-async def _serve(target: Target, host: str, port: int, exposure: "Exposure") -> None:
+async def _serve(target: Target, host: str, port: int, exposure: Exposure) -> None:
     import asyncio
     from contextlib import AsyncExitStack
 

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from perdure.store import open_database
 from perdure.store.database import Database
 from perdure.store.schema import Leave
 
-R = TypeVar("R")
 
-
-def on_database(db: str, work: Callable[[Database], Awaitable[R]], leave: Leave = Leave.USE) -> R:
+def on_database[R](
+    db: str, work: Callable[[Database], Awaitable[R]], leave: Leave = Leave.USE
+) -> R:
     """No engine is started, so no workflow moves because of this."""
 
     async def run() -> R:

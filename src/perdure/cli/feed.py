@@ -1,7 +1,7 @@
 """`perdure feed`."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from cyclopts import App
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from perdure.feeds.status import FaultReport
     from perdure.sdk.client import Client
 
-T = TypeVar("T")
 
 # The feeds whose code comes with Perdure, so that a replay needs no --module.
 BUILT_IN = {"isir": "perdure.isir.builtin"}
@@ -141,7 +140,7 @@ async def _until_signalled(work: Awaitable[None]) -> None:
         task.result()
 
 
-def _with_client(db: str, namespace: str, work: Callable[["Client"], Awaitable[T]]) -> T:
+def _with_client[T](db: str, namespace: str, work: Callable[[Client], Awaitable[T]]) -> T:
     import uvloop
 
     from perdure.sdk.client import connect
@@ -153,7 +152,7 @@ def _with_client(db: str, namespace: str, work: Callable[["Client"], Awaitable[T
     return uvloop.run(connected())
 
 
-def _feed_in(module: str, name: str | None) -> "Feed[Any]":
+def _feed_in(module: str, name: str | None) -> Feed[Any]:
     from perdure.api.errors import InvalidArgument
     from perdure.cli.worker import load_module
     from perdure.feeds import Feed
@@ -166,7 +165,7 @@ def _feed_in(module: str, name: str | None) -> "Feed[Any]":
     raise InvalidArgument(f"{module} has no feed" + (f" named {name!r}" if name else ""))
 
 
-def _chosen(code: "Feed[Any]", projector: str | None) -> list["Projector"]:
+def _chosen(code: Feed[Any], projector: str | None) -> list[Projector]:
     from perdure.api.errors import InvalidArgument
 
     if projector is None:
@@ -176,7 +175,7 @@ def _chosen(code: "Feed[Any]", projector: str | None) -> list["Projector"]:
     return [code.projectors[projector]]
 
 
-def _show(feed: "FeedStatus", target: Target) -> None:
+def _show(feed: FeedStatus, target: Target) -> None:
     if target.json:
         print_json(feed)
     else:
@@ -184,7 +183,7 @@ def _show(feed: "FeedStatus", target: Target) -> None:
             print(f"{label:<12}{printable(text)}")
 
 
-def _lines(feed: "FeedStatus") -> Iterator[tuple[str, str]]:
+def _lines(feed: FeedStatus) -> Iterator[tuple[str, str]]:
     partial = f", only those after {feed.started_after}" if feed.partial else ""
     failures = feed.breaker.consecutive_failures
     yield "feed", feed.name
@@ -218,7 +217,7 @@ def _lines(feed: "FeedStatus") -> Iterator[tuple[str, str]]:
         yield "PROBLEM", problem.message
 
 
-def _fault(fault: "FaultReport") -> str:
+def _fault(fault: FaultReport) -> str:
     where = "" if fault.event_id is None else f"at event {fault.event_id}: "
     return where + fault.summary + (f": {fault.detail}" if fault.detail else "")
 

@@ -119,7 +119,7 @@ def reject(feed: str, item: str, /, *, note: str = "", target: Target = HERE) ->
     _show(target.ask(decide_review_item, feed, item, "reject", None, note), target)
 
 
-def _show(item: "Item", target: Target) -> None:
+def _show(item: Item, target: Target) -> None:
     if target.json:
         print_json(item)
         return

@@ -95,7 +95,7 @@ def sync(
     uvloop.run(_once(db, namespace, options, json) if once else _follow(db, namespace, options))
 
 
-async def _once(db: str, namespace: str, options: "Options", json: bool) -> None:
+async def _once(db: str, namespace: str, options: Options, json: bool) -> None:
     import perdure
     from perdure.isir.sync import once
 
@@ -111,7 +111,7 @@ async def _once(db: str, namespace: str, options: "Options", json: bool) -> None
         print(f"Items that wait for `perdure feed review`: {status.review.pending:,}.")
 
 
-async def _follow(db: str, namespace: str, options: "Options") -> None:
+async def _follow(db: str, namespace: str, options: Options) -> None:
     import asyncio
     from contextlib import suppress
 
@@ -173,7 +173,7 @@ def lookup(
         sys.exit(code)
 
 
-def _describe(case: "CaseReport") -> Iterator[str]:
+def _describe(case: CaseReport) -> Iterator[str]:
     state = case.state or "state unknown"
     if case.states:
         state += f" since {case.states[-1].since:%Y-%m-%d}"

@@ -20,7 +20,7 @@ def migrate(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """
     from perdure.store import schema
 
-    async def work(database: "Database") -> tuple[str, int]:  # Opening it has done the work.
+    async def work(database: Database) -> tuple[str, int]:  # Opening it has done the work.
         return database.name, await database.read(schema.applied())
 
     name, version = on_database(db, work, schema.Leave.CREATE_OR_MIGRATE)

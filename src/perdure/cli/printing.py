@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import msgspec
 
-Record = Mapping[str, object]
+type Record = Mapping[str, object]
 
 
 def timestamp(instant: int) -> str:
@@ -29,7 +29,7 @@ def print_table(records: Sequence[Record], if_empty: str) -> None:
     rows += [[printable(value) for value in record.values()] for record in records]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print("  ".join(map(str.ljust, row, widths, strict=True)).rstrip())
 
 
 def printable(value: object) -> str:

@@ -83,7 +83,7 @@ def rehearse_restore(
     _report(result, json, "Restored a scratch copy", following)
 
 
-def _report(result: "Restore", json: bool, done: str, following: str) -> None:
+def _report(result: Restore, json: bool, done: str, following: str) -> None:
     record = result.record
     if json:
         print_json(result)

@@ -81,7 +81,7 @@ def serve(
     uvloop.run(_serve(db, host, port, exposure, settings))
 
 
-async def _serve(db: str, host: str, port: int, exposure: "Exposure", settings: "Settings") -> None:
+async def _serve(db: str, host: str, port: int, exposure: Exposure, settings: Settings) -> None:
     import asyncio
     import gc
 

@@ -3,16 +3,13 @@
 import http.client
 import ssl
 from pathlib import Path
-from typing import NamedTuple, ParamSpec, TypeVar
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.operator import wire
 from perdure.operator.operations import Operation
 from perdure.operator.refusals import CODE_HEADER
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 USES_TLS = {"": False, "http": False, "grpc": False, "https": True, "grpcs": True}
 # How a TLS port answers plain HTTP.
@@ -70,7 +67,9 @@ class Connection:
             else http.client.HTTPConnection(place, timeout=timeout_s)
         )
 
-    def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__[**P, R](
+        self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         method, target, body = wire.request_for(operation, operation.bind(*args, **kwargs))
         place, prefix, _ = self._server
         try:

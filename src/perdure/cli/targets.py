@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol
 
 from cyclopts import Parameter
 
@@ -17,8 +17,6 @@ from perdure.operator.operations import Operation, Operator
 if TYPE_CHECKING:
     import httpx
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
 DEFAULT_DB = "perdure.db"
 
@@ -26,7 +24,9 @@ DEFAULT_DB = "perdure.db"
 class Ask(Protocol):
     """An `Operator` that blocks."""
 
-    def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    def __call__[**P, R](
+        self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R: ...
 
 
 @Parameter(name="*", group="Target")
@@ -49,7 +49,7 @@ class Target:
     json: Flag = False
     """Print JSON."""
 
-    def ask(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    def ask[**P, R](self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Name the arguments: unnamed ones load the engine, even to ask a server."""
         with self.open() as ask:
             return ask(operation, *args, **kwargs)
@@ -72,7 +72,7 @@ class Target:
             finally:
                 runner.run(stack.aclose())
 
-    def work(self, job: Callable[[Operator], Awaitable[R]], *, redis: str | None = None) -> R:
+    def work[R](self, job: Callable[[Operator], Awaitable[R]], *, redis: str | None = None) -> R:
         """For long work, which may wait for other things too."""
         import asyncio
 
@@ -112,7 +112,7 @@ class Target:
     def server(self) -> Server:
         return locate(self.address or "", self.tls_ca, self.tls_client_cert, self.tls_client_key)
 
-    def http_client(self) -> "httpx.AsyncClient":
+    def http_client(self) -> httpx.AsyncClient:
         import httpx
 
         server = self.server()

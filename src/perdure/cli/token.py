@@ -55,7 +55,7 @@ def create(
     scope = namespace or (None if all_namespaces or role == "admin" else (DEFAULT,))
     new = " (a new database)" if is_missing_file(db) else ""
 
-    async def work(database: Database) -> tuple["Credential", str, str]:
+    async def work(database: Database) -> tuple[Credential, str, str]:
         return *await credentials.create(database, name, Role[role.upper()], scope), database.name
 
     # Only `default` is in a new database, so a token for another must mean an existing one.
@@ -103,7 +103,7 @@ def revoke(token: str, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
         print(f"The token {revoked.name!r} ({revoked.id}) is revoked.")
 
 
-def _record(credential: "Credential") -> Record:
+def _record(credential: Credential) -> Record:
     return {
         "id": credential.id,
         "name": credential.name,
@@ -114,7 +114,7 @@ def _record(credential: "Credential") -> Record:
     }
 
 
-def _scope(credential: "Credential") -> str:
+def _scope(credential: Credential) -> str:
     if credential.namespaces is None:
         return "all namespaces"
     return ", ".join(map(repr, sorted(credential.namespaces)))

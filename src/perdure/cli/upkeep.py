@@ -166,7 +166,7 @@ def prune(*, dry_run: Flag = False, target: Target = HERE) -> None:
         sys.exit(1)
 
 
-def _progress() -> "Progress":
+def _progress() -> Progress:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

@@ -176,7 +176,7 @@ def load_module(name: str) -> ModuleType:
         raise DefinitionError(f"there is no module {name!r} in {root}, or installed") from None
 
 
-async def _reach(connecting: "Connecting", address: str) -> "Client":
+async def _reach(connecting: Connecting, address: str) -> Client:
     """Wait for a server that is away, as a running worker would. A refusal is raised."""
     import asyncio
 
@@ -200,10 +200,10 @@ async def _reach(connecting: "Connecting", address: str) -> "Client":
 
 
 async def _work(
-    connecting: Awaitable["Client"],
+    connecting: Awaitable[Client],
     queue: str,
     modules: list[ModuleType],
-    options: "WorkerOptions",
+    options: WorkerOptions,
 ) -> None:
     import asyncio
 

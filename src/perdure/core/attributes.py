@@ -12,7 +12,7 @@ A checked payload names its own type, so that what is stored can be read without
 from collections.abc import Collection, Mapping
 from enum import IntEnum
 from math import isfinite
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 from temporalio.api.common.v1 import Payload, SearchAttributes
@@ -35,12 +35,12 @@ class Type(IntEnum):
     KeywordList = 7
 
 
-Types: TypeAlias = Mapping[str, Type]
+type Types = Mapping[str, Type]
 # The keywords that have only a few possible values, with those values.
-Choices: TypeAlias = Mapping[str, Collection[str]]
+type Choices = Mapping[str, Collection[str]]
 # A Datetime is an `Instant`.
-Scalar: TypeAlias = str | int | float | bool
-Value: TypeAlias = Scalar | list[str]
+type Scalar = str | int | float | bool
+type Value = Scalar | list[str]
 
 # Facts of the run itself. `CloseTime` and those after it are null until the run closes.
 SYSTEM: Types = {

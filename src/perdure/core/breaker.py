@@ -33,7 +33,7 @@ class Breaker(Value, frozen=True):
     def allows(self, now: Instant) -> bool:
         return now >= self.probe_at
 
-    def attempted(self, now: Instant, patience: Nanos = 0) -> "Breaker":
+    def attempted(self, now: Instant, patience: Nanos = 0) -> Breaker:
         """An allowed attempt begins. If it is the probe, no other goes until it ends.
 
         A probe that tells nothing is given up after `patience`, or the cooldown if that is longer.
@@ -42,10 +42,10 @@ class Breaker(Value, frozen=True):
             return self
         return replace(self, probe_at=now + max(patience, self.cooldown), probing=True)
 
-    def succeeded(self) -> "Breaker":
+    def succeeded(self) -> Breaker:
         return Breaker(self.threshold, self.cooldown)
 
-    def failed(self, now: Instant) -> "Breaker":
+    def failed(self, now: Instant) -> Breaker:
         failures = self.failures + 1
         if failures < self.threshold or (self.opened_at and not self.probing):
             return replace(self, failures=failures)  # A straggler does not put the probe off.

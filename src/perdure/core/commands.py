@@ -5,7 +5,6 @@ without changing anything, and returns the function that will apply it.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from msgspec import Struct
 from temporalio.api.command.v1 import Command
@@ -18,7 +17,7 @@ from perdure.api.errors import InvalidArgument
 from perdure.core.records import Activity, Buffered, Details, Timer
 from perdure.core.workflow import Workflow
 
-Apply: TypeAlias = Callable[[], None]
+type Apply = Callable[[], None]
 
 
 class BadCommand(InvalidArgument):

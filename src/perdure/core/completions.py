@@ -40,7 +40,7 @@ from perdure.core.workflow import Workflow
 
 DEFAULT_STICKY_TIMEOUT = 5 * SECOND
 
-Planner = Callable[[Completion, Command], Apply]
+type Planner = Callable[[Completion, Command], Apply]
 
 # Each command's planner, and the cause that history gives when the planner refuses it.
 PLANNERS: dict[int, tuple[Planner, WorkflowTaskFailedCause.ValueType]] = {

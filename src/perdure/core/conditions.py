@@ -10,7 +10,7 @@ for runs:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, assert_never
+from typing import Any, NamedTuple, assert_never
 
 from perdure.core import literals
 from perdure.core.attributes import SYSTEM, Scalar, Type, Value
@@ -49,15 +49,15 @@ class Not:
 
 @dataclass(frozen=True, slots=True)
 class And:
-    parts: tuple["Condition", ...] = ()
+    parts: tuple[Condition, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Or:
-    parts: tuple["Condition", ...] = ()
+    parts: tuple[Condition, ...] = ()
 
 
-Condition: TypeAlias = OneOf | Within | Not | And | Or
+type Condition = OneOf | Within | Not | And | Or
 ALWAYS = And()
 
 

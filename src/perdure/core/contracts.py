@@ -33,7 +33,7 @@ def take_declaration(workflow: Workflow, request: RespondWorkflowTaskCompletedRe
 def is_storable(data: bytes) -> bool:
     try:
         return len(data) <= CONTRACT_BYTES and _decode(data) is not None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return False
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
@@ -14,9 +14,6 @@ from temporalio.api.failure.v1 import Failure
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core import limits
 from perdure.core.time import Instant, Nanos, nanos
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 LOWEST_PRIORITY = 5
 DEFAULT_PRIORITY = 3
@@ -126,7 +123,9 @@ def refuse_unbuilt(message: Message, *fields: str) -> None:
             raise Unimplemented(f"Perdure does not support {message.DESCRIPTOR.name}.{field.name}")
 
 
-def remembered(function: Callable[Concatenate[bytes, P], T]) -> Callable[Concatenate[bytes, P], T]:
+def remembered[**P, T](
+    function: Callable[Concatenate[bytes, P], T],
+) -> Callable[Concatenate[bytes, P], T]:
     """Cache a pure function of a serialised message, unless the message is large.
 
     Callers send the same options over and over, and each field costs half a microsecond.

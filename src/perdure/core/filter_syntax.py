@@ -74,7 +74,7 @@ _HINTS = {
 
 
 @lru_cache(maxsize=32)
-def read(text: str) -> "Tree[Token]":
+def read(text: str) -> Tree[Token]:
     """The syntax tree, which callers share and so must not change."""
     from lark import UnexpectedCharacters, UnexpectedToken
 
@@ -117,7 +117,7 @@ def _describe(terminals: set[str]) -> str:
 
 
 @cache
-def _parser() -> "Lark":
+def _parser() -> Lark:
     from lark import Lark  # Most processes never filter, and need not wait for this.
 
     # The default lexer would read "ANDROID" as AND wherever no name can stand.

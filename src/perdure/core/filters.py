@@ -123,7 +123,7 @@ class _Reader:
         return self._keys("GROUP BY", tokens, allow, {Type.Keyword, Type.Int, Type.Bool})
 
     def _keys(
-        self, clause: Clause, tokens: list["Token"], allow: Collection[Clause], kinds: set[Type]
+        self, clause: Clause, tokens: list[Token], allow: Collection[Clause], kinds: set[Type]
     ) -> tuple[Attribute, ...]:
         if clause not in allow:
             raise self._fault(tokens[0], f"this call does not take {clause}")
@@ -136,7 +136,7 @@ class _Reader:
         return attributes
 
     def _test(
-        self, name: "Token", attribute: Attribute, operator: str, tokens: list["Token"]
+        self, name: Token, attribute: Attribute, operator: str, tokens: list[Token]
     ) -> Condition:
         if operator not in _operators(attribute, self._choices):
             shown = "IN" if operator == "among" else operator.upper()
@@ -145,7 +145,7 @@ class _Reader:
             )
         values = [self._value(attribute, operator, token) for token in tokens]
         kind = attribute.type
-        ends = list(map(_end_of, tokens, values)) if kind is Type.Datetime else values
+        ends = list(map(_end_of, tokens, values, strict=True)) if kind is Type.Datetime else values
         first, last = values[0], ends[-1]
         match operator:
             case "=" if kind is Type.Text:
@@ -167,7 +167,7 @@ class _Reader:
                 high = _at_least(kind, first) if operator == "<" else _above(kind, last)
                 return Within(attribute, high=high)
 
-    def _search(self, token: "Token", attribute: Attribute, text: str) -> Condition:
+    def _search(self, token: Token, attribute: Attribute, text: str) -> Condition:
         """Any of the words will do, but something like "order-17" must be there whole."""
         phrases = [words for part in text.split() if (words := literals.words(part))]
         if not phrases:
@@ -175,14 +175,14 @@ class _Reader:
         self._count(token, sum(map(len, phrases)) - 1)
         return any_of(*(all_of(*(OneOf(attribute, (w,)) for w in words)) for words in phrases))
 
-    def _count(self, token: "Token", tests: int) -> None:
+    def _count(self, token: Token, tests: int) -> None:
         self._tests += tests
         if self._tests > limits.FILTER_TESTS:
             raise self._fault(
                 token, f"a filter has at most {limits.FILTER_TESTS} comparisons; IN counts as one"
             )
 
-    def _attribute(self, token: "Token") -> Attribute:
+    def _attribute(self, token: Token) -> Attribute:
         name = token.strip("`")
         found = [name]
         if name not in self._types:
@@ -197,7 +197,7 @@ class _Reader:
         hint = f"; did you mean {' or '.join(sorted(close))}?" if close else ""
         raise self._fault(token, f"{shown} is not a valid search attribute{hint}")
 
-    def _value(self, attribute: Attribute, operator: str, token: "Token") -> Scalar:
+    def _value(self, attribute: Attribute, operator: str, token: Token) -> Scalar:
         self._values += 1
         if self._values > limits.FILTER_VALUES:
             raise self._fault(token, f"a filter has at most {limits.FILTER_VALUES} values")
@@ -210,7 +210,7 @@ class _Reader:
             problem = f"invalid value for {attribute.name}, of type {attribute.type.name}: {error}"
             raise self._fault(token, problem) from None
 
-    def _fault(self, token: "Token", problem: str) -> InvalidArgument:
+    def _fault(self, token: Token, problem: str) -> InvalidArgument:
         return filter_syntax.fault(self._text, token.start_pos or 0, problem)
 
 
@@ -236,7 +236,7 @@ def _operators(attribute: Attribute, choices: Choices) -> Collection[str]:
     return (*ordered, "starts_with") if attribute.type is Type.Keyword else ordered
 
 
-def _literal(attribute: Attribute, token: "Token", choices: Choices) -> Scalar:
+def _literal(attribute: Attribute, token: Token, choices: Choices) -> Scalar:
     name, kind = attribute
     quoted = token.type == "STRING"
     text = _unquote(token) if quoted else str(token)
@@ -271,7 +271,7 @@ def _unix_time(text: str) -> int:
     return literals.to_microsecond(number)
 
 
-def _end_of(token: "Token", time: Any) -> Any:
+def _end_of(token: Token, time: Any) -> Any:
     """The last instant that a time takes in. A date alone lasts all day."""
     return time + DAY - 1 if token.type == "STRING" and literals.is_date(_unquote(token)) else time
 

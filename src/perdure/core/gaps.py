@@ -100,7 +100,7 @@ class Awaited:
             if kind in _ASKS:
                 self._requests.add(event.event_id)
 
-    def copy(self) -> "Awaited":
+    def copy(self) -> Awaited:
         twin = Awaited()
         twin.next_event_id, twin._task = self.next_event_id, self._task
         twin._items, twin._requests = dict(self._items), set(self._requests)

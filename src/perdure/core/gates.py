@@ -8,7 +8,7 @@ checks the claim again. If that fails, nothing is written and the step is decide
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -91,11 +91,11 @@ class Meter(Value, frozen=True):
         fresh, found = gate.breakers[activity_type], self.breakers.get(activity_type)
         return found if found and found.succeeded() == fresh else fresh
 
-    def with_breaker(self, activity_type: str, breaker: Breaker) -> "Meter":
+    def with_breaker(self, activity_type: str, breaker: Breaker) -> Meter:
         breakers = {**self.breakers, activity_type: breaker}
         return replace(self, breakers={name: b for name, b in breakers.items() if b.failures})
 
-    def with_lease(self, gate: Gate, now: Instant) -> "Meter":
+    def with_lease(self, gate: Gate, now: Instant) -> Meter:
         dispatches, second = {}, now // SECOND
         if gate.max_per_minute is not None:  # Another process's claim may be a little older.
             dispatches = {at: n for at, n in self.dispatches.items() if at > second - 120}
@@ -103,7 +103,7 @@ class Meter(Value, frozen=True):
         return replace(self, dispatches=dispatches, leased=self.leased + 1)
 
 
-Meters: TypeAlias = dict[Queue, Meter]
+type Meters = dict[Queue, Meter]
 
 
 @dataclass(slots=True, eq=False)
@@ -179,7 +179,7 @@ class Outcome:
         meters[self.queue] = meters[self.queue].with_breaker(self.activity_type, after)
 
 
-Entry: TypeAlias = Claim | Outcome
+type Entry = Claim | Outcome
 
 
 def admit(entries: list[Entry], meters: Meters) -> bool:

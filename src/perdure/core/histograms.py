@@ -27,7 +27,7 @@ class Histogram:
             self._counts[bucket] += count
         self.total += sum(spans)
 
-    def add(self, other: "Histogram") -> None:
+    def add(self, other: Histogram) -> None:
         self._counts = [a + b for a, b in zip(self._counts, other._counts, strict=True)]
         self.total += other.total
 

@@ -9,10 +9,10 @@ from perdure.core.workflow import Workflow
 
 # How long a letter waits if the process that should have delivered it died.
 REDELIVERY_DELAY = 5 * SECOND
-KINDS: tuple[type[AnyLetter], ...] = get_args(AnyLetter)
+KINDS: tuple[type[AnyLetter], ...] = get_args(AnyLetter.__value__)
 
 # Letters by the workflow ID that they go to.
-Mail = dict[str, list[AnyLetter]]
+type Mail = dict[str, list[AnyLetter]]
 
 
 def post(workflow: Workflow, letter: AnyLetter) -> None:

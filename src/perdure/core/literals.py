@@ -42,7 +42,7 @@ def instant(text: str) -> Instant:
     try:
         read = datetime.fromisoformat(text)
         in_utc = read.replace(tzinfo=read.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError("write a time as 2026-01-31T09:30:00Z") from None
     if read.tzinfo is None and not is_date(text):
         raise ValueError("the time has no zone; end it with Z or an offset such as +01:00")

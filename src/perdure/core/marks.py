@@ -1,7 +1,6 @@
 """What is counted as it happens. A step's marks count only if that step commits."""
 
 from enum import IntEnum
-from typing import TypeAlias
 
 from perdure.api import enums
 from perdure.core.time import Nanos
@@ -44,4 +43,4 @@ OF_ENDING: dict[int, Mark] = {
 }
 
 # What happened, on which queue, and its span or zero.
-Marked: TypeAlias = tuple[Mark, str, Nanos]
+type Marked = tuple[Mark, str, Nanos]

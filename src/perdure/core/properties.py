@@ -88,7 +88,7 @@ def set_keywords(workflow: Workflow, name: str, keywords: list[str]) -> None:
     set_attributes(workflow, {name: attributes.encode(attributes.Type.KeywordList, keywords)})
 
 
-def upsert(values: "MessageMap[str, Payload]", upserted: Mapping[str, Payload]) -> None:
+def upsert(values: MessageMap[str, Payload], upserted: Mapping[str, Payload]) -> None:
     for key, payload in upserted.items():
         if not attributes.means_removal(payload):
             values[key].CopyFrom(payload)

@@ -5,7 +5,7 @@ and any other change needs a migration. Fields of type `bytes` hold the protocol
 """
 
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -355,8 +355,8 @@ class ScheduledRunClosed(Letter, tag="scheduled-run-closed"):
     close_event: bytes
 
 
-AnyTask: TypeAlias = WorkflowTask | Activity | Query
-AnyLetter: TypeAlias = (
+type AnyTask = WorkflowTask | Activity | Query
+type AnyLetter = (
     StartChild
     | SignalExternal
     | CancelExternal
@@ -365,7 +365,7 @@ AnyLetter: TypeAlias = (
     | AdoptChild
     | ScheduledRunClosed
 )
-Item: TypeAlias = (
+type Item = (
     AnyTask | AnyLetter | Answer | Update | Timer | FirstTaskDelay | RunTimeout | Child | Buffered
 )
 

@@ -1,7 +1,5 @@
 """How a run begins, whoever asked for it: a client, a parent, a retry, cron or its predecessor."""
 
-from typing import TypeAlias
-
 from temporalio.api.command.v1 import (
     ContinueAsNewWorkflowExecutionCommandAttributes,
     StartChildWorkflowExecutionCommandAttributes,
@@ -28,7 +26,7 @@ from perdure.core.records import (
 from perdure.core.time import Nanos, nanos, put, tightest
 from perdure.core.workflow import Workflow
 
-Asked: TypeAlias = (
+type Asked = (
     StartWorkflowExecutionRequest
     | SignalWithStartWorkflowExecutionRequest
     | StartChildWorkflowExecutionCommandAttributes

@@ -1,13 +1,13 @@
 """Instants and spans of time, as whole nanoseconds. Zero means "none"."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from google.protobuf.duration_pb2 import Duration
     from google.protobuf.timestamp_pb2 import Timestamp
 
-Instant: TypeAlias = int
-Nanos: TypeAlias = int
+type Instant = int
+type Nanos = int
 
 MILLISECOND = 1_000_000
 SECOND = 1000 * MILLISECOND
@@ -16,11 +16,11 @@ DAY = 86_400 * SECOND
 LONGEST = 100 * 365 * DAY
 
 
-def nanos(span: "Duration") -> Nanos:
+def nanos(span: Duration) -> Nanos:
     return min(span.seconds * SECOND + span.nanos, LONGEST)
 
 
-def put(field: "Timestamp | Duration", value: int) -> None:
+def put(field: Timestamp | Duration, value: int) -> None:
     field.seconds, field.nanos = divmod(value, SECOND)
 
 

@@ -21,7 +21,7 @@ _decode = msgspec.msgpack.Decoder(Token).decode
 def decode(data: bytes) -> Token:
     try:
         token = _decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         raise InvalidArgument("task_token is not one that this server issued") from None
     if "\0" in token.workflow_id or "\0" in token.run_id:
         raise InvalidArgument("task_token is not one that this server issued")

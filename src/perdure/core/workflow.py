@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final
 
 from msgspec import Struct
 from temporalio.api.common.v1 import WorkflowExecution
@@ -45,7 +45,6 @@ from perdure.core.time import SECOND, Instant
 if TYPE_CHECKING:
     from perdure.core.attributes import Types
 
-ItemT = TypeVar("ItemT", bound=Pending)
 
 # An activity, timer or child has the ID of the event that made it. Other items count from here.
 FIRST_FREE_ID = 1 << 32
@@ -84,7 +83,7 @@ class Environment:
     suggest_continue_as_new_events: int = limits.SUGGEST_CONTINUE_AS_NEW_EVENTS
     routing: Callable[[], Routing] = Routing
     # By namespace: the custom search attributes, as far as they have been read lately.
-    attribute_types: dict[int, "Types"] = field(default_factory=dict)
+    attribute_types: dict[int, Types] = field(default_factory=dict)
 
 
 class Chunk(Struct, frozen=True, gc=False):
@@ -170,7 +169,7 @@ class Workflow:
             self.add(Buffered(self._arrived.SerializeToString()))
             self._arrived = None
 
-    def recall_attribute_types(self, types: "Types") -> None:
+    def recall_attribute_types(self, types: Types) -> None:
         self.environment.attribute_types[self.namespace.id] = types
         self._types_recalled = True
 
@@ -284,7 +283,7 @@ class Workflow:
 
     # Pending items
 
-    def all(self, kind: type[ItemT]) -> dict[str | int, ItemT]:
+    def all[ItemT: Pending](self, kind: type[ItemT]) -> dict[str | int, ItemT]:
         """The items of one type, oldest first, by name or else by ID. Do not change the result."""
         return self._by_type.get(kind, _NONE)
 

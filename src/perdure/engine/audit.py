@@ -11,7 +11,6 @@ import os
 import pwd
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TypeVar
 
 from google.protobuf.message import Message
 
@@ -27,7 +26,6 @@ from perdure.store.database import Database
 
 log = logging.getLogger("perdure.audit")
 
-T = TypeVar("T")
 
 TRIM_EVERY = 1000
 ANONYMOUS = "anonymous"
@@ -56,7 +54,7 @@ class Audit:
         self._flushing: asyncio.Task[None] | None = None
         self._untrimmed = TRIM_EVERY  # So that even short-lived processes trim.
 
-    async def perform(self, entry: Entry, act: Callable[[], Awaitable[T]]) -> T:
+    async def perform[T](self, entry: Entry, act: Callable[[], Awaitable[T]]) -> T:
         await self._put(entry)
         outcome = audit.UNKNOWN  # An action that is cut short may still commit.
         try:

@@ -101,7 +101,7 @@ class Batches:
 
         try:
             done = sum(await asyncio.gather(*map(in_order, by_workflow.values())))
-        except (Unavailable, ResourceExhausted):
+        except Unavailable, ResourceExhausted:
             return progress  # The whole page again, which is safe.
         completed, failed = progress.completed + done, progress.failed + len(progress.page) - done
         progress = replace(progress, completed=completed, failed=failed, page=())
@@ -116,7 +116,7 @@ class Batches:
     async def _try(self, namespace: Namespace, request: Request, uuid: str, target: Target) -> bool:
         try:
             await self._act(namespace, request, uuid, target)
-        except (Unavailable, ResourceExhausted):
+        except Unavailable, ResourceExhausted:
             raise
         except ServiceError as error:
             about = {"job_id": request.job_id, "workflow_id": target.workflow_id}

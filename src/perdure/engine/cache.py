@@ -20,7 +20,7 @@ _NO_CHANGES = Changes()
 _FOR_CLOSE = attrgetter("for_close")
 
 # Names the receipts that a rule will read, so that one load can serve all the rules in a queue.
-Foresight = Callable[[Workflow], Iterable[str]]
+type Foresight = Callable[[Workflow], Iterable[str]]
 
 
 @dataclass(slots=True, eq=False)

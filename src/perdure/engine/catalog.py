@@ -7,7 +7,6 @@ made elsewhere is noticed as soon as a task written elsewhere would be.
 import asyncio
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,9 +15,7 @@ from perdure.core.queue_settings import limits_of
 from perdure.core.records import Queue
 from perdure.core.routing import Deployment, QueueSettings, Routing
 from perdure.store import catalog as store
-from perdure.store.database import Database, Plan, T
-
-Changed = TypeVar("Changed", bound=Deployment | None)
+from perdure.store.database import Database, Plan
 
 
 class Catalog:
@@ -48,7 +45,7 @@ class Catalog:
         for callback in self.on_change:
             callback()
 
-    async def change_deployment(
+    async def change_deployment[Changed: Deployment | None](
         self, namespace_id: int, name: str, rule: Callable[[Deployment | None], Changed]
     ) -> tuple[Deployment | None, Changed]:
         """Store what a pure rule makes of a deployment, and return it as it was and as it is."""
@@ -84,7 +81,7 @@ class Catalog:
 
         await self._write(plan())
 
-    async def _write(self, plan: Plan[T]) -> T:
+    async def _write[T](self, plan: Plan[T]) -> T:
         outcome = await self._database.write(plan)
         for callback in self.on_write:
             callback()

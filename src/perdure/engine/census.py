@@ -33,7 +33,7 @@ class Count(NamedTuple):
     # Zero if there are none.
     oldest_at: Instant = 0
 
-    def plus(self, other: "Count") -> "Count":
+    def plus(self, other: Count) -> Count:
         return Count(self.tasks + other.tasks, tightest(self.oldest_at, other.oldest_at))
 
 

@@ -10,7 +10,6 @@ from typing import Self
 from google.protobuf.message import Message
 
 from perdure.api.errors import AlreadyExists, PerdureError, Unavailable, UnusableDatabase
-from perdure.api.service import Reply
 from perdure.core.audit import TARGETS, method_of
 from perdure.core.records import Namespace
 from perdure.core.time import Instant
@@ -83,7 +82,7 @@ class Engine:
         node.start(first_namespace.uuid)
         return cls(node)
 
-    def call(
+    def call[Reply: Message](
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
     ) -> Awaitable[Reply]:
         if os.getpid() != self._process:  # Its threads did not come along, so a call would hang.

@@ -3,14 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from itertools import chain, islice
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 CALLERS_PER_WRITE = 256
 
 
-class Gathering(Generic[T]):
+class Gathering[T]:
     """Whoever's turn it is writes for all who are waiting. If that fails, the next one tries.
 
     So `write` must be safe to repeat.

@@ -32,7 +32,7 @@ async def describe_node(node: Node) -> dict[str, object]:
 async def describe_duty(node: Node) -> dict[str, object]:
     try:
         lease, is_ours = await asyncio.wait_for(node.duty.holder(), PATIENCE_S)
-    except (Unavailable, TimeoutError):
+    except Unavailable, TimeoutError:
         return {"available": False, "reason": "the database does not answer"}
     expiry = datetime.fromtimestamp(lease.expires_at / SECOND, UTC)
     return {

@@ -106,7 +106,7 @@ class Link:
             return
         try:
             heard = news.decode(message)
-        except (msgspec.DecodeError, UnicodeDecodeError):  # From another release, perhaps.
+        except msgspec.DecodeError, UnicodeDecodeError:  # From another release, perhaps.
             self._hear(News(0, untold=True))
             return
         if heard.sender == self._me:  # An echo that was given up on.

@@ -25,7 +25,7 @@ REST_S = 10.0
 NOTICE = 15 * SECOND
 
 # By run ID: whether it was deleted, or why that failed.
-Outcomes = dict[str, bool | BaseException]
+type Outcomes = dict[str, bool | BaseException]
 
 
 class Retention:

@@ -32,7 +32,7 @@ STEP = 5 * SECOND
 STEPS = 6
 
 # A queue, and a worker's identity, instance key and version.
-Key = tuple[Queue, str, str, str]
+type Key = tuple[Queue, str, str, str]
 
 
 @dataclass(slots=True, eq=False)

@@ -8,7 +8,7 @@ first, a schedule's edits are made again.
 import asyncio
 from collections.abc import Callable
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from perdure.api.errors import ServiceError, Unavailable
 from perdure.core.schedules import firing
@@ -22,7 +22,7 @@ from perdure.store.duties import Fence
 from perdure.store.schedules import Key, Stored
 
 # Returns the schedule as it should be. None, on either side, is one that does not exist.
-Edit: TypeAlias = Callable[[Schedule | None], Schedule | None]
+type Edit = Callable[[Schedule | None], Schedule | None]
 
 BATCH_SCHEDULES = 128
 

@@ -70,7 +70,7 @@ async def is_narrow(database: Database, namespace: Namespace, wanted: Filter, mo
 def _position(token: bytes, order: int) -> pages.Position:
     try:
         issued_for, position = _decode_token(token)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InvalidArgument("next_page_token is malformed") from None
     if issued_for != order:
         raise InvalidArgument("next_page_token belongs to a list with another ORDER BY")

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 from weakref import WeakKeyDictionary
 
 from perdure.core.time import Instant, Nanos
@@ -20,16 +20,13 @@ class Perishable(Protocol):
         ...
 
 
-T = TypeVar("T", bound=Perishable)
-
-
 @dataclass(slots=True)
-class _Shelf(Generic[T]):
+class _Shelf[T: Perishable]:
     last: T | None = None
     next: asyncio.Task[None] | None = None
 
 
-class Shelves(Generic[T]):
+class Shelves[T: Perishable]:
     """One for each namespace of each node."""
 
     def __init__(self, make: Callable[[Node, int], Awaitable[T]]) -> None:

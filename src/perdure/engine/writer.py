@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from perdure.api.errors import ResourceExhausted, ServiceError, Unavailable
 from perdure.core import letters
@@ -38,7 +38,6 @@ from perdure.store.workflows import Key
 
 log = logging.getLogger("perdure.engine")
 
-T = TypeVar("T")
 
 BATCH_WORKFLOWS = 256
 # After losing this often in a row, a workflow is loaded, decided and written under its row lock.
@@ -102,7 +101,7 @@ class Writer:
 
     # Submitting
 
-    def run(
+    def run[T](
         self,
         namespace: Namespace,
         workflow_id: str,
@@ -116,7 +115,7 @@ class Writer:
         self.submit(workflow_id, operation, likely_new=likely_new)
         return operation.reply
 
-    def run_fenced(
+    def run_fenced[T](
         self,
         fence: Fence,
         namespace: Namespace,
@@ -137,7 +136,7 @@ class Writer:
         """Apply a rule that only saves time, as a deadline would do its job if it failed."""
         self.run(namespace, workflow_id, rule).add_done_callback(asyncio.Future.exception)
 
-    async def watch(
+    async def watch[T](
         self,
         namespace: Namespace,
         workflow_id: str,

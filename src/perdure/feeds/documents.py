@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import re
 from dataclasses import dataclass
-from typing import TypeVar
 
 import msgspec
 
@@ -15,8 +14,6 @@ from perdure.feeds.home import OF_FEED, Home, encode, past
 from perdure.feeds.tables import KEY_BYTES
 from perdure.operator.reports import Report
 from perdure.store.database import Plan, change, fetch
-
-N = TypeVar("N")
 
 DOCUMENT_BYTES = 64 << 20
 NOTE_BYTES = 1 << 20
@@ -80,13 +77,13 @@ class Notes:
         )
         await self._home.node.database.write(plan)
 
-    async def get(self, key: str, type: type[N]) -> N | None:
+    async def get[N](self, key: str, type: type[N]) -> N | None:
         return (await self._between(key.encode(), key.encode() + b"\0", type)).get(key)
 
-    async def starting_with(self, prefix: str, type: type[N]) -> dict[str, N]:
+    async def starting_with[N](self, prefix: str, type: type[N]) -> dict[str, N]:
         return await self._between(prefix.encode(), past(prefix.encode()), type)
 
-    async def _between(self, least: bytes, bound: bytes, type: type[N]) -> dict[str, N]:
+    async def _between[N](self, least: bytes, bound: bytes, type: type[N]) -> dict[str, N]:
         plan = fetch(
             f"SELECT key, note FROM feed_notes WHERE {OF_FEED} AND key >= $3 AND key < $4"
             " ORDER BY key",

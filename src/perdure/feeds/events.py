@@ -2,14 +2,14 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 from msgspec import Struct
 
 from perdure.api.errors import PerdureError, Unavailable
 
-EventId: TypeAlias = int | str
-Cursor: TypeAlias = int | str | None
+type EventId = int | str
+type Cursor = int | str | None
 
 
 class Event(Struct, frozen=True, array_like=True, gc=False):
@@ -35,8 +35,8 @@ class Batch(Struct, frozen=True):
     """Whether the source has no more for now. By default, whether the batch is empty."""
 
 
-Reply: TypeAlias = Batch | Sequence[Event]
-Source: TypeAlias = Callable[[Any], Awaitable[Reply] | Reply]
+type Reply = Batch | Sequence[Event]
+type Source = Callable[[Any], Awaitable[Reply] | Reply]
 
 
 class SourceError(Unavailable):

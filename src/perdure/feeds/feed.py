@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, Self, overload
-
-from typing_extensions import TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, Self, overload
 
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.core import breaker
@@ -34,9 +32,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("perdure.feeds")
 
-V = TypeVar("V", default=Event)
-S = TypeVar("S", bound=Source)
-F = TypeVar("F", bound=Callable[[Any], Action | Iterable[Action] | None])
 
 NAME = re.compile(r"\w[\w.-]{0,99}")
 MOST_TABLES = 100
@@ -67,7 +62,7 @@ class Archive:
 
 
 @dataclass(eq=False)
-class Feed(Generic[V]):
+class Feed[V = Event]:
     name: str
     _: KW_ONLY
     parse: Callable[[Event], V] | None = None
@@ -106,7 +101,7 @@ class Feed(Generic[V]):
                 "max_lag must be longer than interval, or the feed is always late"
             )
 
-    def source(self, function: S) -> S:
+    def source[S: Source](self, function: S) -> S:
         """Declare the function that takes a cursor and returns what comes after it, or raises."""
         self._source = function
         return function
@@ -134,12 +129,14 @@ class Feed(Generic[V]):
         return register
 
     @overload
-    def reaction(self, function: F, /) -> F: ...
+    def reaction[F: Callable[[Any], Action | Iterable[Action] | None]](
+        self, function: F, /
+    ) -> F: ...
     @overload
-    def reaction(
+    def reaction[F: Callable[[Any], Action | Iterable[Action] | None]](
         self, /, *, name: str | None = None, backfill: bool = False
     ) -> Callable[[F], F]: ...
-    def reaction(
+    def reaction[F: Callable[[Any], Action | Iterable[Action] | None]](
         self, function: F | None = None, /, *, name: str | None = None, backfill: bool = False
     ) -> F | Callable[[F], F]:
         """Declare a pure function that returns or yields what to start or signal for an event.
@@ -155,7 +152,7 @@ class Feed(Generic[V]):
         return register(function) if function else register
 
     async def run(
-        self, client: "Client", *, source: Source | None = None, after: Cursor = None
+        self, client: Client, *, source: Source | None = None, after: Cursor = None
     ) -> NoReturn:
         """Follow the source until cancelled, or stand by while another process does.
 
@@ -173,7 +170,7 @@ class Feed(Generic[V]):
                 await asyncio.sleep(poller.LOOK_S)
 
     async def once(
-        self, client: "Client", *, source: Source | None = None, after: Cursor = None
+        self, client: Client, *, source: Source | None = None, after: Cursor = None
     ) -> FeedStatus:
         """Run until caught up. Raises `SourceError` at the first failure, or else `Stopped`."""
         async with self.poller(client, source=source, after=after) as held:
@@ -190,14 +187,14 @@ class Feed(Generic[V]):
             await held.derive()
         return await self.status(client)
 
-    async def replay(self, client: "Client", *projectors: Projector) -> FeedStatus:
+    async def replay(self, client: Client, *projectors: Projector) -> FeedStatus:
         """Build these projections again, or all, from the replica. Nothing else is run."""
         names = [each.name for each in projectors] or self.projectors
         await poller.replay(self, await Home.at(client, self.name), names)
         return await self.status(client)
 
     def poller(
-        self, client: "Client", *, source: Source | None = None, after: Cursor = None
+        self, client: Client, *, source: Source | None = None, after: Cursor = None
     ) -> AbstractAsyncContextManager[Poller]:
         """Take the lease, to poll and derive step by step."""
         return poller.polling(self, client, source or self._source, after, patient=False)

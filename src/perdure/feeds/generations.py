@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable
 from enum import StrEnum
-from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +12,7 @@ from perdure.feeds.tables import Rows, terms_of
 from perdure.store.database import Plan, change, fetch
 
 # The tables' names in order, each with its look-ups' names in order.
-Shape: TypeAlias = dict[str, list[str]]
+type Shape = dict[str, list[str]]
 
 OF_GENERATION = "namespace_id = $1 AND generation = $2"
 PURGE_ROWS = 20_000

@@ -4,7 +4,7 @@ import sys
 import traceback
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 from msgspec import Struct
@@ -22,7 +22,7 @@ from perdure.store.database import Plan, fetch
 if TYPE_CHECKING:
     from perdure.sdk.client import Client
 
-Place: TypeAlias = "Client | Desk"
+type Place = Client | Desk
 
 # Every statement about a feed takes `Home.key` as its first two parameters.
 OF_FEED = "namespace_id = $1 AND feed = $2"

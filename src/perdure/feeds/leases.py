@@ -11,7 +11,7 @@ import socket
 from perdure.core.time import SECOND
 from perdure.feeds.events import LeaseLost
 from perdure.feeds.home import OF_FEED, FeedState, Home, Lease, encode
-from perdure.store.database import Plan, T, change
+from perdure.store.database import Plan, change
 
 # Longer than PostgreSQL lets a stalled transaction keep the row locked.
 TTL = 15 * SECOND
@@ -41,7 +41,7 @@ def renew(home: Home, term: int) -> Plan[None]:
         raise LeaseLost(f"another poller has taken over the feed {home.feed!r}")
 
 
-def fenced(home: Home, term: int, plan: Plan[T]) -> Plan[T]:
+def fenced[T](home: Home, term: int, plan: Plan[T]) -> Plan[T]:
     yield from renew(home, term)
     return (yield from plan)
 

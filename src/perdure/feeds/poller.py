@@ -41,7 +41,7 @@ class Poller:
     """Made by `Feed.poller`, which holds the lease for as long as it is open."""
 
     def __init__(
-        self, feed: "Feed[Any]", client: "Client", tenure: Tenure, source: Source | None
+        self, feed: Feed[Any], client: Client, tenure: Tenure, source: Source | None
     ) -> None:
         self._feed = feed
         self._client = client
@@ -178,7 +178,7 @@ class Poller:
 
 @asynccontextmanager
 async def polling(
-    feed: "Feed[Any]", client: "Client", source: Source | None, after: Cursor, *, patient: bool
+    feed: Feed[Any], client: Client, source: Source | None, after: Cursor, *, patient: bool
 ) -> AsyncIterator[Poller]:
     home = await Home.at(client, feed.name)
     start = feed.beginning if after is None else after
@@ -191,7 +191,7 @@ async def polling(
         yield Poller(feed, client, tenure, source)
 
 
-async def replay(feed: "Feed[Any]", home: Home, names: Iterable[str]) -> None:
+async def replay(feed: Feed[Any], home: Home, names: Iterable[str]) -> None:
     """The stored settings stay the poller's, which may have been given others than this code's."""
     state, _ = await home.node.database.read(home.load())
     async with holding(home, state, feed.parse, patient=False) as tenure:
@@ -203,7 +203,7 @@ async def replay(feed: "Feed[Any]", home: Home, names: Iterable[str]) -> None:
         await _check_projectors(home, feed)
 
 
-def _configured(feed: "Feed[Any]", state: FeedState, fresh: FeedState, after: Cursor) -> FeedState:
+def _configured(feed: Feed[Any], state: FeedState, fresh: FeedState, after: Cursor) -> FeedState:
     if after is not None and after != state.start:
         if state.events:
             raise FailedPrecondition(
@@ -215,7 +215,7 @@ def _configured(feed: "Feed[Any]", state: FeedState, fresh: FeedState, after: Cu
     return replace(state, max_lag=fresh.max_lag, limits=fresh.limits, breaker=breaker)
 
 
-async def _check_projectors(home: Home, feed: "Feed[Any]") -> None:
+async def _check_projectors(home: Home, feed: Feed[Any]) -> None:
     for each in await home.node.database.read(generations.load(home)):
         if each.projector in feed.projectors and each.stage in (Stage.LIVE, Stage.SHADOW):
             _check_going(f"the projector {each.projector!r}", each.progress.fault)
@@ -227,7 +227,7 @@ def _check_going(who: str, fault: Fault | None) -> None:
         raise Stopped(f"{who} has stopped{where}: {fault}")
 
 
-def _begin(feed: "Feed[Any]", tenure: Tenure) -> Plan[None]:
+def _begin(feed: Feed[Any], tenure: Tenure) -> Plan[None]:
     yield from leases.save(tenure.home, tenure.state)
     yield from reactions.enrol(tenure.home, list(feed.reactions.values()), tenure.state.events)
 

@@ -10,7 +10,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVarTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -34,8 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("perdure.feeds")
 
-Args = TypeVarTuple("Args")
-Request: TypeAlias = (
+type Request = (
     rpc.StartWorkflowExecutionRequest
     | rpc.SignalWorkflowExecutionRequest
     | rpc.SignalWithStartWorkflowExecutionRequest
@@ -61,19 +60,19 @@ class Action:
     """Made by `start`, `signal` or `signal_with_start`."""
 
     # Given the workflow ID to use if none was chosen.
-    describe: Callable[["Client", str], Request]
+    describe: Callable[[Client, str], Request]
     attaches: bool = False
 
 
-def start(
+def start[*Args](
     workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
     *args: *Args,
     queue: str,
-    **options: Unpack["StartOptions"],
+    **options: Unpack[StartOptions],
 ) -> Action:
     """As `Client.start`. The default ID is made from the feed, the reaction and the event."""
 
-    def describe(client: "Client", default_id: str) -> Request:
+    def describe(client: Client, default_id: str) -> Request:
         request = rpc.StartWorkflowExecutionRequest()
         client._describe_start(request, workflow, args, queue, {"id": default_id, **options})
         return request
@@ -81,11 +80,11 @@ def start(
     return Action(describe, attaches=options.get("if_finished") == "attach")
 
 
-def signal(id: str, signal: "Signal[Any] | str", value: object = None) -> Action:
+def signal(id: str, signal: Signal[Any] | str, value: object = None) -> Action:
     """Signal the running workflow with this ID."""
     from perdure.sdk.messages import name_of, write_signal
 
-    def describe(client: "Client", _: str) -> Request:
+    def describe(client: Client, _: str) -> Request:
         request = rpc.SignalWorkflowExecutionRequest(
             namespace=client.connection.namespace,
             identity=client.connection.identity,
@@ -98,18 +97,18 @@ def signal(id: str, signal: "Signal[Any] | str", value: object = None) -> Action
     return Action(describe)
 
 
-def signal_with_start(
+def signal_with_start[*Args](
     workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
     *args: *Args,
     queue: str,
     id: str,
-    signal: "Signal[Any] | str",
+    signal: Signal[Any] | str,
     value: object = None,
 ) -> Action:
     """As `Client.signal_with_start`."""
     from perdure.sdk.messages import name_of, write_signal
 
-    def describe(client: "Client", _: str) -> Request:
+    def describe(client: Client, _: str) -> Request:
         request = rpc.SignalWithStartWorkflowExecutionRequest(signal_name=name_of(signal))
         write_signal(signal, value, request.signal_input)
         client._describe_start(request, workflow, args, queue, {"id": id})
@@ -157,7 +156,7 @@ def enrol(home: Home, reactions: Sequence[Reaction], events: int) -> Plan[None]:
         )
 
 
-async def react_once(tenure: Tenure, client: "Client", reactions: Sequence[Reaction]) -> bool:
+async def react_once(tenure: Tenure, client: Client, reactions: Sequence[Reaction]) -> bool:
     """Do one bounded step for each reaction, and return whether there was any to do."""
     if not reactions:
         return False
@@ -168,7 +167,7 @@ async def react_once(tenure: Tenure, client: "Client", reactions: Sequence[React
     return bool(due)
 
 
-async def _advance(tenure: Tenure, client: "Client", reaction: Reaction, old: Progress) -> None:
+async def _advance(tenure: Tenure, client: Client, reaction: Reaction, old: Progress) -> None:
     home, state = tenure.home, tenure.state
     stretch = await tenure.stretch_after(old.position, state)
     count, sent, progress = 0, set(old.sent), old
@@ -213,7 +212,7 @@ async def _may_be_forgotten(home: Home, sending: Sending) -> bool:
 
 
 def _plan(
-    home: Home, client: "Client", reaction: Reaction, stretch: Stretch, first: int
+    home: Home, client: Client, reaction: Reaction, stretch: Stretch, first: int
 ) -> tuple[list[_Errand], int, Fault | None]:
     """The requests for the next events, and the offset of the first event that they leave out."""
     errands: list[_Errand] = []
@@ -250,7 +249,7 @@ def _signalled(home: Home, errands: list[_Errand]) -> Plan[set[str]]:
 
 
 async def _send_all(
-    client: "Client",
+    client: Client,
     errands: list[_Errand],
     sent: set[str],
     refused: list[tuple[_Errand, str]],

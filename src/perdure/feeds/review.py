@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ from perdure.feeds.home import OF_FEED, Home, encode
 from perdure.operator.reports import Report, moment
 from perdure.store.database import Plan, change, fetch
 
-Figure: TypeAlias = int | float | str | bool | None
+type Figure = int | float | str | bool | None
 
 ITEM_BYTES = 256 << 10
 _SHOWN = topics.shown("id")

@@ -10,23 +10,19 @@ and writes each record once.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeAlias, TypeVar, TypeVarTuple, overload
+from typing import Any, overload
 
 import msgspec
 
 from perdure.feeds.home import encode
 
-R = TypeVar("R")
-D = TypeVar("D")
-Args = TypeVarTuple("Args")
-
-Terms: TypeAlias = str | int | Iterable[str | int | None] | None
+type Terms = str | int | Iterable[str | int | None] | None
 KEY_BYTES = 1000
 
 _decode_terms = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[bytes]]).decode
 
 
-class Table(Generic[R]):
+class Table[R]:
     """Records of one type, under text keys: `Table("firms", Firm, town=lambda firm: firm.town)`.
 
     Each keyword is a look-up, which gives the value or values that a record is found by.
@@ -91,7 +87,7 @@ class Rows:
         self.updates = []
 
 
-class Draft(Generic[R]):
+class Draft[R]:
     """A table as a projector sees it: a mapping, as the events before this one left it.
 
     A record that is read is a copy. To change it, assign it back.
@@ -113,7 +109,7 @@ class Draft(Generic[R]):
     @overload
     def get(self, key: str) -> R | None: ...
     @overload
-    def get(self, key: str, default: D) -> R | D: ...
+    def get[D](self, key: str, default: D) -> R | D: ...
     def get(self, key: str, default: Any = None) -> Any:
         stored = self._rows.get(self._key(key))
         return default if stored is None else self._read(stored)
@@ -129,7 +125,7 @@ class Draft(Generic[R]):
     def __setitem__(self, key: str, record: R) -> None:
         self._put(self._key(key), record)
 
-    def update(self, key: str, change: Callable[[R | None, *Args], R], *args: *Args) -> None:
+    def update[*Args](self, key: str, change: Callable[[R | None, *Args], R], *args: *Args) -> None:
         """As `draft[key] = change(draft.get(key), *args)`, and much quicker.
 
         `change` may be called later, so it must not use a draft, or what has changed by then.

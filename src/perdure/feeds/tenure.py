@@ -11,7 +11,7 @@ from perdure.core.time import SECOND
 from perdure.feeds import leases, replica
 from perdure.feeds.events import Corrupt, Event
 from perdure.feeds.home import Fault, FeedState, Home, Progress
-from perdure.store.database import Plan, T
+from perdure.store.database import Plan
 
 log = logging.getLogger("perdure.feeds")
 
@@ -47,10 +47,10 @@ class Tenure:
         # all. There are two, as a projector begins the next before the others have had the last.
         self._recent: dict[int, Stretch] = {}
 
-    async def write(self, plan: Plan[T]) -> T:
+    async def write[T](self, plan: Plan[T]) -> T:
         return await self.home.node.database.write(leases.fenced(self.home, self.term, plan))
 
-    async def write_and(self, plan: Plan[None], work: Callable[[], Awaitable[T]]) -> T:
+    async def write_and[T](self, plan: Plan[None], work: Callable[[], Awaitable[T]]) -> T:
         """Write, and do other work while the commit waits for the disk.
 
         No sooner: each statement would wait for the GIL, and so keep the database locked longer.

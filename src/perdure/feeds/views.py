@@ -12,7 +12,7 @@ from perdure.feeds import generations
 from perdure.feeds.events import EventId, Unknown
 from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import FeedState, Home, past
-from perdure.feeds.tables import R, Table, name_of, terms_of
+from perdure.feeds.tables import Table, name_of, terms_of
 from perdure.operator.reports import Report, moment_if_any
 from perdure.store.database import Plan
 
@@ -89,10 +89,10 @@ class View:
         state, _ = await read(home.load())
         return cls(home, live, freshness_of(state, live, home.now()))
 
-    async def get(self, table: Table[R], key: str) -> R | None:
+    async def get[R](self, table: Table[R], key: str) -> R | None:
         return (await self.get_many(table, [key])).get(key)
 
-    async def get_many(self, table: Table[R], keys: Iterable[str]) -> dict[str, R]:
+    async def get_many[R](self, table: Table[R], keys: Iterable[str]) -> dict[str, R]:
         """Keys without a record are left out."""
         if not self._live:
             return {}
@@ -101,7 +101,7 @@ class View:
         plan = generations.records(self._home, self._live.id, wanted)
         return _decoded(table, await self._fetch(plan))
 
-    async def find(self, table: Table[R], /, **lookup: str | int) -> dict[str, R]:
+    async def find[R](self, table: Table[R], /, **lookup: str | int) -> dict[str, R]:
         """The records with this value, in key order: `await view.find(firms, town="Brno")`."""
         [(name, value)] = lookup.items()
         if name not in table.lookups:
@@ -125,7 +125,7 @@ class View:
                 return found
             after = max(rows)
 
-    async def items(self, table: Table[R], prefix: str = "") -> AsyncIterator[tuple[str, R]]:
+    async def items[R](self, table: Table[R], prefix: str = "") -> AsyncIterator[tuple[str, R]]:
         """The records whose keys begin with `prefix`, in key order."""
         if not (live := self._live):
             return
@@ -164,7 +164,7 @@ def _prefix(live: Generation, table: Table[Any], lookup: str | None = None) -> b
         raise Unknown(f"version {live.version} of {live.projector!r} has no {what}") from None
 
 
-def _decoded(table: Table[R], rows: dict[bytes, bytes | None]) -> dict[str, R]:
+def _decoded[R](table: Table[R], rows: dict[bytes, bytes | None]) -> dict[str, R]:
     try:
         return {name_of(key): table.read(stored) for key, stored in rows.items() if stored}
     except msgspec.DecodeError as error:

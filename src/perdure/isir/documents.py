@@ -229,7 +229,7 @@ class Clerk:
         self._breaker = self._breaker.attempted(self._home.now())
         try:
             content = await self._service.document(document_id)
-        except (Gone, TooLarge):  # The service is up. Old cases have such documents by the dozen.
+        except Gone, TooLarge:  # The service is up. Old cases have such documents by the dozen.
             self._breaker = self._breaker.succeeded()
             raise
         except PerdureError:

@@ -15,7 +15,7 @@ from perdure.isir.records import Address
 _ROOT = "{http://www.cca.cz/isir/poznamka}udalost"
 _LONGEST_KEPT = 2000
 
-Fields = dict[object, str | None]
+type Fields = dict[object, str | None]
 
 
 class Person(Struct, frozen=True, gc=False):

@@ -2,21 +2,17 @@
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 
 from perdure.api.errors import PermissionDenied
-from perdure.api.service import Reply
 from perdure.core.audit import Entry
 from perdure.core.credentials import Credential, Role
 from perdure.core.records import Namespace
 from perdure.engine import Caller, Engine, audit
 from perdure.engine.node import Node
 from perdure.operator.operations import Operation
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +37,7 @@ class Desk:
         credential = self.caller.credential
         return credential is None or credential.covers(namespace)
 
-    async def call(self, request: Message, reply: type[Reply]) -> Reply:
+    async def call[Reply: Message](self, request: Message, reply: type[Reply]) -> Reply:
         """Make a call of the protocol, in this operator's name."""
         return await self.engine.answer(request, self.caller)  # type: ignore[return-value]
 
@@ -54,10 +50,12 @@ class LocalOperator:
     # Whoever opened the database is asking, not a caller over the network.
     in_process: bool = False
 
-    async def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def __call__[**P, R](
+        self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         return await self.perform(operation, operation.bind(*args, **kwargs))
 
-    async def perform(self, operation: Operation[..., R], given: dict[str, Any]) -> R:
+    async def perform[R](self, operation: Operation[..., R], given: dict[str, Any]) -> R:
         """Check the node's roles and the arguments, and keep a record if this is an action."""
         node = self.engine.node
         # Any token may ask what is node-wide, so that must not tell which namespaces exist.

@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
-from typing import TypeAlias
 
 from perdure.api.errors import OutdatedSchema, Unavailable, UnusableDatabase
 from perdure.core.limits import MIB
@@ -21,7 +20,7 @@ PATIENCE_S = 5
 TOO_LITTLE_SPACE, LITTLE_SPACE = 64 * MIB, 512 * MIB
 TOO_MUCH_SKEW = SECOND
 
-Trial: TypeAlias = Callable[[Node], Awaitable[tuple[Level, str]]]
+type Trial = Callable[[Node], Awaitable[tuple[Level, str]]]
 
 
 async def diagnose(desk: Desk) -> Checkup:

@@ -18,7 +18,7 @@ def worst(statuses: Iterable[Status]) -> Status:
 
 
 class Sample(NamedTuple):
-    metric: "Metric"
+    metric: Metric
     value: float
     labels: Mapping[str, str]
 
@@ -50,7 +50,7 @@ class Findings(NamedTuple):
     samples: Sequence[Sample] = ()
 
 
-Contributor = Callable[[Desk], Awaitable[Findings]]
+type Contributor = Callable[[Desk], Awaitable[Findings]]
 
 METRICS: dict[str, Metric] = {}
 CONTRIBUTORS: list[Contributor] = []

@@ -14,12 +14,8 @@ from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
     Protocol,
-    TypeAlias,
     TypedDict,
-    TypeVar,
     Unpack,
     get_type_hints,
 )
@@ -33,16 +29,14 @@ from perdure.core.credentials import Role
 if TYPE_CHECKING:
     from perdure.operator.desk import Desk
 
-P = ParamSpec("P")
-R = TypeVar("R")
-Function: TypeAlias = "Callable[Concatenate[Desk, P], Awaitable[R]]"
+type Function[**P, R] = Callable[Concatenate[Desk, P], Awaitable[R]]
 
 ANY_NODE = tuple(topology.Role)
 
 
 @dataclass(frozen=True, eq=False)
-class Operation(Generic[P, R]):
-    find: "Callable[[], Function[P, R]]"
+class Operation[**P, R]:
+    find: Callable[[], Function[P, R]]
     # A `str` travels as plain text, and anything else as JSON.
     reply: type[R]
     # As in "GET /api/task-queues/{name}". Remote calls use the first.
@@ -57,7 +51,7 @@ class Operation(Generic[P, R]):
     status: Callable[[R], int] = lambda _: 200
 
     @cached_property
-    def function(self) -> "Function[P, R]":
+    def function(self) -> Function[P, R]:
         return self.find()
 
     @property
@@ -107,20 +101,20 @@ class Terms(TypedDict, total=False):
 OPERATIONS: list[Operation[..., Any]] = []
 
 
-def declare(
-    find: "Callable[[], Function[P, R]]", reply: type[R], *routes: str, **terms: Unpack[Terms]
+def declare[**P, R](
+    find: Callable[[], Function[P, R]], reply: type[R], *routes: str, **terms: Unpack[Terms]
 ) -> Operation[P, R]:
     """`find` returns the function, so that importing it can wait until it is needed."""
     OPERATIONS.append(made := Operation(find, reply, routes, **terms))
     return made
 
 
-def operation(
+def operation[**P, R](
     *routes: str, **terms: Unpack[Terms]
-) -> "Callable[[Function[P, R]], Operation[P, R]]":
+) -> Callable[[Function[P, R]], Operation[P, R]]:
     """For a higher layer, which declares an operation where it defines the function."""
 
-    def register(function: "Function[P, R]") -> Operation[P, R]:
+    def register(function: Function[P, R]) -> Operation[P, R]:
         return declare(lambda: function, get_type_hints(function)["return"], *routes, **terms)
 
     return register
@@ -129,6 +123,6 @@ def operation(
 class Operator(Protocol):
     """Performs operations in one namespace, or raises their `ServiceError`."""
 
-    async def __call__(
+    async def __call__[**P, R](
         self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R: ...

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -10,8 +9,6 @@ from perdure.operator.operations import Operator
 from perdure.operator.reports import Report
 from perdure.operator.reports.upkeep import Pruning, Rebuild, RepairPass, RetentionPass
 from perdure.operator.routes import rebuild_projections, repair_pass, retention_pass
-
-R = TypeVar("R", bound=Report)
 
 
 async def whole_repair(
@@ -76,7 +73,7 @@ async def whole_pruning(operator: Operator, tell: Callable[[int], object]) -> Re
             )
 
 
-def _added(earlier: R, later: R, *names: str) -> R:
+def _added[R: Report](earlier: R, later: R, *names: str) -> R:
     """The later call's report, with these fields summed over both."""
     sums = {name: getattr(earlier, name) + getattr(later, name) for name in names}
     return replace(later, **sums)

@@ -1,16 +1,12 @@
 """An `Operator` for a server, or for an application that has mounted the routes."""
 
 import ssl
-from typing import ParamSpec, TypeVar
 
 import httpx
 
 from perdure.operator import wire
 from perdure.operator.operations import Operation
 from perdure.operator.refusals import CODE_HEADER
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 TIMEOUT = httpx.Timeout(wire.REPLY_TIMEOUT_S, connect=wire.CONNECT_TIMEOUT_S)
 # httpx does not wrap an alert that follows the handshake, as for a missing client certificate.
@@ -23,7 +19,9 @@ class RemoteOperator:
         self._client = client
         self._headers = [(k.encode(), v) for k, v in wire.headers_for(namespace, token).items()]
 
-    async def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def __call__[**P, R](
+        self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         method, target, body = wire.request_for(operation, operation.bind(*args, **kwargs))
         server = self._client.base_url.netloc.decode()
         try:

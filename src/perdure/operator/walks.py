@@ -3,7 +3,7 @@
 import base64
 import time
 from collections.abc import Iterator
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import msgspec
 
@@ -13,8 +13,8 @@ from perdure.core.literals import LARGEST
 CALL_S = 2.0
 
 
-_Number: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
-_Text: TypeAlias = Annotated[str, msgspec.Meta(pattern="^[^\\x00]*$")]
+type _Number = Annotated[int, msgspec.Meta(ge=0, le=LARGEST)]
+type _Text = Annotated[str, msgspec.Meta(pattern="^[^\\x00]*$")]
 
 
 class Cursor(msgspec.Struct, array_like=True):
@@ -29,10 +29,10 @@ class Cursor(msgspec.Struct, array_like=True):
         return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode()
 
     @classmethod
-    def read(cls, text: str) -> "Cursor":
+    def read(cls, text: str) -> Cursor:
         try:
             return msgspec.json.decode(base64.urlsafe_b64decode(text), type=cls) if text else cls()
-        except (ValueError, msgspec.DecodeError):
+        except ValueError, msgspec.DecodeError:
             raise InvalidArgument("cursor is not one that this server issued") from None
 
 

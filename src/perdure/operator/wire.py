@@ -1,6 +1,6 @@
 """How an operation travels to a server and back, whichever library carries it."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -8,8 +8,6 @@ import msgspec
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.operator.operations import Operation
 from perdure.operator.refusals import error_from
-
-R = TypeVar("R")
 
 CONNECT_TIMEOUT_S = 5
 # Longer than any wait of the server's own.
@@ -54,7 +52,7 @@ def request_for(operation: Operation[..., Any], given: dict[str, Any]) -> Reques
     return Request(method, f"{path}?{query}" if query else path, None)
 
 
-def read_reply(
+def read_reply[R](
     operation: Operation[..., R], server: str, status: int, refusal: str | None, body: bytes
 ) -> R:
     """`refusal` is the value of `CODE_HEADER`."""
@@ -65,7 +63,7 @@ def read_reply(
             return msgspec.json.decode(body, type=operation.reply)
         if status == 200:
             return body.decode()  # type: ignore[return-value]
-    except (msgspec.DecodeError, UnicodeDecodeError):
+    except msgspec.DecodeError, UnicodeDecodeError:
         pass
     raise Unavailable(f"{server} did not answer as Perdure does (HTTP {status})")
 

@@ -4,15 +4,13 @@ import asyncio
 import time
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.payloads import UNTYPED, converter_for
-
-T = TypeVar("T")
 
 Interruption = Literal["cancelled", "superseded", "handed back"]
 
@@ -91,7 +89,7 @@ def heartbeat(progress: object = None) -> None:
 
 
 @overload
-def last_progress(kind: type[T]) -> T | None: ...
+def last_progress[T](kind: type[T]) -> T | None: ...
 @overload
 def last_progress(kind: object = ...) -> Any: ...
 def last_progress(kind: object = Any) -> Any:

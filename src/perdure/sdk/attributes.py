@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TypeAlias
 
 import msgspec
 from temporalio.api.common.v1 import Payload, SearchAttributes
@@ -12,8 +11,8 @@ from perdure.core import attributes, literals
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import text
 
-Scalar: TypeAlias = str | int | float | bool | datetime
-AttributeValue: TypeAlias = Scalar | Sequence[str]
+type Scalar = str | int | float | bool | datetime
+type AttributeValue = Scalar | Sequence[str]
 
 
 def literal(value: Scalar) -> str:
@@ -49,7 +48,7 @@ def read_attributes(stored: SearchAttributes) -> dict[str, AttributeValue]:
 
 
 def _check_scalar(what: str, value: object) -> None:
-    if not isinstance(value, Scalar):
+    if not isinstance(value, Scalar.__value__):
         raise DefinitionError(f"{what} must be a str, int, float, bool or datetime: {value!r}")
     if isinstance(value, datetime) and value.utcoffset() is None:
         raise DefinitionError(f"{what} needs a time zone on {value}")

@@ -11,9 +11,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, 
 from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Generic, Self, TypeVarTuple, Unpack, overload
-
-from typing_extensions import TypeVar
+from typing import Any, Self, Unpack, overload
 
 from perdure.api.errors import PerdureError, Unavailable
 from perdure.sdk import search
@@ -37,12 +35,6 @@ from perdure.sdk.options import StartOptions, duration
 from perdure.sdk.run import running
 from perdure.sdk.tls import Tls
 from perdure.sdk.worker import Definition, Worker, WorkerOptions
-
-T = TypeVar("T")
-R = TypeVar("R", default=Any)
-Answer = TypeVar("Answer", default=Any)
-Args = TypeVarTuple("Args")
-UpdateArgs = TypeVarTuple("UpdateArgs")
 
 
 class _ClientThread:
@@ -107,7 +99,7 @@ class BlockingClient:
             atexit.unregister(self.close)
             thread.close()
 
-    def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+    def call[T](self, work: Callable[[Client], Awaitable[T]]) -> T:
         """Do anything with the async client, and wait for it."""
         thread = self._connected()
 
@@ -139,17 +131,17 @@ class BlockingClient:
             raise PerdureError("a blocking call from its own async activity would never return")
         return thread
 
-    def start(
+    def start[*Args, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
         queue: str,
         **options: Unpack[StartOptions],
-    ) -> "BlockingHandle[R]":
+    ) -> BlockingHandle[R]:
         handle = self.call(lambda c: c.start(workflow, *args, queue=queue, **options))
         return BlockingHandle(self, handle)
 
-    def signal_with_start(
+    def signal_with_start[*Args, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -157,7 +149,7 @@ class BlockingClient:
         id: str,
         signal: Signal[Any] | str,
         value: object = None,
-    ) -> "BlockingHandle[R]":
+    ) -> BlockingHandle[R]:
         handle = self.call(
             lambda c: c.signal_with_start(
                 workflow, *args, queue=queue, id=id, signal=signal, value=value
@@ -165,7 +157,7 @@ class BlockingClient:
         )
         return BlockingHandle(self, handle)
 
-    def update_with_start(
+    def update_with_start[*Args, *UpdateArgs, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,
@@ -187,9 +179,9 @@ class BlockingClient:
             )
         )
 
-    def handle(
+    def handle[R](
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
-    ) -> "BlockingHandle[R]":
+    ) -> BlockingHandle[R]:
         return BlockingHandle(self, self._connected().client.handle(id, workflow, run_id=run_id))
 
     def list(self, query: str = "", *, limit: int | None = None) -> Iterator[search.Summary]:
@@ -225,7 +217,7 @@ class BlockingClient:
             self.call(lambda _: worker.stop())
 
 
-class BlockingHandle(Generic[R]):
+class BlockingHandle[R = Any]:
     """A `Handle` whose methods wait."""
 
     def __init__(self, client: BlockingClient, handle: Handle[R]) -> None:
@@ -248,23 +240,23 @@ class BlockingHandle(Generic[R]):
     @overload
     def signal(self, signal: Signal[None] | str) -> None: ...
     @overload
-    def signal(self, signal: Signal[T], value: T) -> None: ...
+    def signal[T](self, signal: Signal[T], value: T) -> None: ...
     @overload
     def signal(self, signal: str, value: object) -> None: ...
     def signal(self, signal: Any, value: object = None) -> None:
         self._call(lambda _: self._handle.signal(signal, value))
 
-    def query(
+    def query[*Args, Answer](
         self, query: Query[*Args, Answer] | str, *args: *Args, timeout: timedelta = QUERY_TIMEOUT
     ) -> Answer:
         return self._call(lambda _: self._handle.query(query, *args, timeout=timeout))
 
-    def update(
+    def update[*Args, Answer](
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         return self._call(lambda _: self._handle.update(update, *args, id=id))
 
-    def start_update(
+    def start_update[*Args](
         self, update: Update[*Args, Any] | str, *args: *Args, id: str | None = None
     ) -> str:
         return self._call(lambda _: self._handle.start_update(update, *args, id=id))
@@ -275,9 +267,7 @@ class BlockingHandle(Generic[R]):
     def terminate(self, reason: str = "") -> None:
         self._call(lambda _: self._handle.terminate(reason))
 
-    def reset(
-        self, *, to: ResetPoint, reason: str = "", reapply: bool = True
-    ) -> "BlockingHandle[R]":
+    def reset(self, *, to: ResetPoint, reason: str = "", reapply: bool = True) -> BlockingHandle[R]:
         handle = self._call(lambda _: self._handle.reset(to=to, reason=reason, reapply=reapply))
         return BlockingHandle(self._client, handle)
 

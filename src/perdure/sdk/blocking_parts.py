@@ -9,10 +9,6 @@ from typing import (
     TYPE_CHECKING,
     Any,
     Concatenate,
-    Generic,
-    ParamSpec,
-    TypeVar,
-    TypeVarTuple,
     Unpack,
 )
 
@@ -29,20 +25,15 @@ from perdure.sdk.schedules import IfExists, Schedule, Schedules
 if TYPE_CHECKING:
     from perdure.sdk.blocking import BlockingClient
 
-Async = TypeVar("Async")
-T = TypeVar("T")
-P = ParamSpec("P")
-Args = TypeVarTuple("Args")
 
-
-class _Part(Generic[Async]):
-    def __init__(self, client: "BlockingClient", find: Callable[[Client], Async]) -> None:
+class _Part[Async]:
+    def __init__(self, client: BlockingClient, find: Callable[[Client], Async]) -> None:
         """The async part is found at each call, as the client connects only at its first."""
         self._client = client
         self._find = find
 
 
-def _blocking(
+def _blocking[Async, **P, T](
     method: Callable[Concatenate[Async, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[_Part[Async], P], T]:
     @wraps(method)
@@ -104,7 +95,7 @@ class BlockingSchedule(_Part[Schedule]):
     update = _blocking(Schedule.update)
     delete = _blocking(Schedule.delete)
 
-    def __init__(self, client: "BlockingClient", id: str) -> None:
+    def __init__(self, client: BlockingClient, id: str) -> None:
         super().__init__(client, lambda c: c.schedules.handle(id))
         self.id = id
 
@@ -112,7 +103,7 @@ class BlockingSchedule(_Part[Schedule]):
 class BlockingSchedules(_Part[Schedules]):
     list = _blocking(Schedules.list)
 
-    def create(
+    def create[*Args](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,

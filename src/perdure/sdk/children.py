@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from temporalio.api.enums.v1 import (
     EventType,
@@ -21,9 +21,6 @@ from perdure.sdk.options import ChildOptions, choice, duration, refuse_unknown, 
 from perdure.sdk.payloads import Signature
 from perdure.sdk.run import Run
 from perdure.sdk.steps import Step
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _ON_PARENT_CLOSE = {
     "cancel": ParentClosePolicy.PARENT_CLOSE_POLICY_REQUEST_CANCEL,
@@ -44,7 +41,7 @@ class External:
     @overload
     async def signal(self, signal: Signal[None] | str) -> None: ...
     @overload
-    async def signal(self, signal: Signal[T], value: T) -> None: ...
+    async def signal[T](self, signal: Signal[T], value: T) -> None: ...
     @overload
     async def signal(self, signal: str, value: object) -> None: ...
     async def signal(self, signal: Signal[Any] | str, value: object = None) -> None:
@@ -73,7 +70,7 @@ class External:
             raise NotFound(f"workflow {self.id!r} is not running")
 
 
-class Child(External, Generic[R]):
+class Child[R](External):
     """A child workflow that has started."""
 
     def __init__(self, run: Run, workflow_id: str, end: Step, signature: Signature) -> None:

@@ -9,7 +9,7 @@ import itertools
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
-from typing import Any, Self, TypeVarTuple, Unpack, cast
+from typing import Any, Self, Unpack, cast
 from uuid import uuid4
 
 from temporalio.api.enums.v1 import WorkflowIdConflictPolicy, WorkflowIdReusePolicy
@@ -22,7 +22,6 @@ from temporalio.api.workflowservice.v1 import (
     StartWorkflowExecutionRequest,
     StartWorkflowExecutionResponse,
 )
-from typing_extensions import TypeVar
 
 from perdure.api.errors import AlreadyExists
 from perdure.api.service import Service
@@ -43,10 +42,6 @@ from perdure.sdk.remote import RemoteService
 from perdure.sdk.schedules import Schedules
 from perdure.sdk.tls import Tls
 from perdure.sdk.updates import UpdateCall
-
-R = TypeVar("R", default=Any)
-Args = TypeVarTuple("Args")
-UpdateArgs = TypeVarTuple("UpdateArgs")
 
 _IF_RUNNING = {
     "fail": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_UNSPECIFIED,
@@ -81,7 +76,7 @@ class Client:
     async def close(self) -> None:
         await self.connection.close()
 
-    async def start(
+    async def start[*Args, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -101,7 +96,7 @@ class Client:
             reply = StartWorkflowExecutionResponse(run_id=detail.run_id)
         return self._started(request.workflow_id, signature, reply)
 
-    async def signal_with_start(
+    async def signal_with_start[*Args, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -117,7 +112,7 @@ class Client:
         reply = await self.connection.call(request, SignalWithStartWorkflowExecutionResponse)
         return self._started(id, signature, reply)
 
-    async def update_with_start(
+    async def update_with_start[*Args, *UpdateArgs, R](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,
@@ -136,7 +131,7 @@ class Client:
         call.request.workflow_execution.workflow_id = id
         return cast(R, await call.result())
 
-    def handle(
+    def handle[R](
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> Handle[R]:
         """The latest run with this ID, or just `run_id`. `workflow` gives the result its type."""

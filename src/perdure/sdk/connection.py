@@ -16,7 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 
 from perdure.api.errors import ResourceExhausted, Unavailable
-from perdure.api.service import Reply, Service
+from perdure.api.service import Service
 from perdure.sdk.errors import DefinitionError, NotDurable
 from perdure.sdk.run import running
 
@@ -36,7 +36,7 @@ class Connection:
         self._closing = asyncio.Event()
         self._closer = asyncio.create_task(self._close_with_loop()) if embedded else None
 
-    async def call(
+    async def call[Reply: Message](
         self, request: Message, reply: type[Reply], timeout_s: float | None = None
     ) -> Reply:
         """Call the service, riding out a short outage. Request IDs and tokens make that safe."""
@@ -52,7 +52,7 @@ class Connection:
         while not self.closed:
             try:
                 return await self.service.call(request, reply, timeout_s=timeout_s)
-            except (Unavailable, ResourceExhausted):
+            except Unavailable, ResourceExhausted:
                 give_up_at = give_up_at or time.monotonic() + PATIENCE_S
                 if time.monotonic() > give_up_at:
                     raise
@@ -60,7 +60,9 @@ class Connection:
             pause_s = min(2 * pause_s, 1.0)
         raise Unavailable("the client is closed")
 
-    async def pages(self, request: Message, reply: type[Reply]) -> AsyncIterator[Reply]:
+    async def pages[Reply: Message](
+        self, request: Message, reply: type[Reply]
+    ) -> AsyncIterator[Reply]:
         """Every page of a list, from the one that the request's `next_page_token` names."""
         while True:
             page = await self.call(request, reply)

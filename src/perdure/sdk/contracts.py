@@ -35,7 +35,7 @@ class Declarations:
         self._sources: dict[tuple[Kind, str], Handler | Converter] = {}
         self.has_news = True  # Even that there are none.
 
-    def add(self, kind: Kind, name: str, source: "Handler | Converter") -> None:
+    def add(self, kind: Kind, name: str, source: Handler | Converter) -> None:
         if (kind, name) not in self._sources and len(self._sources) < MOST_COMMANDS:
             self._sources[kind, name] = source
             self.has_news = True
@@ -74,7 +74,7 @@ class Declarations:
 _encode = msgspec.json.Encoder().encode
 
 
-def _remembered(name: str, source: "Handler | Converter") -> tuple[Command, bytes]:
+def _remembered(name: str, source: Handler | Converter) -> tuple[Command, bytes]:
     key: object = name, source
     if not isinstance(source, Converter):
         key = name, source.declared, getattr(inspect.unwrap(source.function), "__code__", None)
@@ -86,7 +86,7 @@ def _remembered(name: str, source: "Handler | Converter") -> tuple[Command, byte
     return known
 
 
-def _describe(name: str, source: "Handler | Converter") -> Command:
+def _describe(name: str, source: Handler | Converter) -> Command:
     if isinstance(source, Converter):
         return Command(name, "", [_argument("value", source.annotation, required=True)])
     function = inspect.unwrap(source.function)

@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Coroutine
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, Protocol, Unpack, overload
 
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.failure.v1 import Failure as FailureMessage
@@ -17,9 +17,6 @@ from perdure.sdk.failures import decode_failure
 from perdure.sdk.options import ActivityOptions, activity_command, text
 from perdure.sdk.payloads import Signature
 from perdure.sdk.run import Run, running
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _COMPLETED = EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED
 
@@ -47,7 +44,7 @@ class _Definition:
         return Signature.of(repr(self), self._declaration)
 
 
-class Workflow(_Definition, Generic[P, R]):
+class Workflow[**P, R](_Definition):
     """A workflow. A client starts it; another workflow may call it, as a child."""
 
     def __init__(self, function: Callable[P, Coroutine[Any, Any, R]], name: str | None) -> None:
@@ -66,7 +63,7 @@ class Workflow(_Definition, Generic[P, R]):
         return children.call(run, self.name, self.signature, args, kwargs)
 
 
-class Activity(_Definition, Generic[P, R]):
+class Activity[**P, R](_Definition):
     """An activity. A call is durable inside a workflow, and a plain call outside."""
 
     def __init__(
@@ -85,19 +82,19 @@ class Activity(_Definition, Generic[P, R]):
             return self.function(*args, **kwargs)  # type: ignore[no-any-return]
         return self._perform(run, args, kwargs)
 
-    def options(self, **options: Unpack[ActivityOptions]) -> "Activity[P, R]":
+    def options(self, **options: Unpack[ActivityOptions]) -> Activity[P, R]:
         """The same activity with other options: `await charge.options(timeout=...)(order)`."""
         return self._variant(self.function, self._options | options)
 
     def implemented_by(
         self, function: Callable[P, Coroutine[Any, Any, R]] | Callable[P, R]
-    ) -> "Activity[P, R]":
+    ) -> Activity[P, R]:
         """The same activity with another body, for a worker: a fake, or a bound method."""
         variant = self._variant(function, self._options)
         variant.substitute = True
         return variant
 
-    def _variant(self, function: Callable[P, Any], options: ActivityOptions) -> "Activity[P, R]":
+    def _variant(self, function: Callable[P, Any], options: ActivityOptions) -> Activity[P, R]:
         variant: Activity[P, R] = Activity(function, self.name, options)
         variant.signature, variant.substitute = self.signature, self.substitute
         return variant
@@ -137,18 +134,22 @@ class Activity(_Definition, Generic[P, R]):
 
 
 class _WorkflowDecorator(Protocol):
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+    def __call__[**P, R](
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Workflow[P, R]: ...
 
 
 class _ActivityDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+    def __call__[**P, R](
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Activity[P, R]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Activity[P, R]: ...
+    def __call__[**P, R](self, function: Callable[P, R], /) -> Activity[P, R]: ...
 
 
 @overload
-def workflow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
+def workflow[**P, R](function: Callable[P, Coroutine[Any, Any, R]], /) -> Workflow[P, R]: ...
 @overload
 def workflow(*, name: str | None = None) -> _WorkflowDecorator: ...
 def workflow(function: Any = None, /, *, name: str | None = None) -> Any:
@@ -159,9 +160,9 @@ def workflow(function: Any = None, /, *, name: str | None = None) -> Any:
 
 
 @overload
-def activity(function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
+def activity[**P, R](function: Callable[P, Coroutine[Any, Any, R]], /) -> Activity[P, R]: ...
 @overload
-def activity(function: Callable[P, R], /) -> Activity[P, R]: ...
+def activity[**P, R](function: Callable[P, R], /) -> Activity[P, R]: ...
 @overload
 def activity(
     *, name: str | None = None, **options: Unpack[ActivityOptions]

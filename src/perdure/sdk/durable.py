@@ -6,11 +6,10 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from random import Random
-from typing import Any, NoReturn, TypeVarTuple, Unpack, overload
+from typing import Any, NoReturn, Unpack, overload
 from uuid import UUID
 
 from temporalio.api.common.v1 import SearchAttributes
-from typing_extensions import TypeVar
 
 from perdure.api import enums
 from perdure.sdk import children, steps
@@ -22,10 +21,6 @@ from perdure.sdk.messages import Query, Signal, Update, name_of
 from perdure.sdk.options import ChildOptions, duration, text
 from perdure.sdk.payloads import converter_for
 from perdure.sdk.run import ContinueAsNew, Run, current
-
-T = TypeVar("T")
-R = TypeVar("R", default=Any)
-Args = TypeVarTuple("Args")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -99,13 +94,13 @@ async def wait_until(condition: Callable[[], object], *, timeout: timedelta | No
 
 
 @overload
-async def wait_for_signal(signal: Signal[T]) -> T: ...
+async def wait_for_signal[T](signal: Signal[T]) -> T: ...
 @overload
-async def wait_for_signal(signal: Signal[T], *, timeout: timedelta | None) -> T | None: ...
+async def wait_for_signal[T](signal: Signal[T], *, timeout: timedelta | None) -> T | None: ...
 @overload
-async def wait_for_signal(signal: str, type: builtins.type[T]) -> T: ...
+async def wait_for_signal[T](signal: str, type: builtins.type[T]) -> T: ...
 @overload
-async def wait_for_signal(
+async def wait_for_signal[T](
     signal: str, type: builtins.type[T], *, timeout: timedelta | None
 ) -> T | None: ...
 @overload
@@ -146,7 +141,7 @@ def _seconds(name: str, length: timedelta) -> float:
 
 
 @overload
-def on_signal(signal: Signal[T], handler: Callable[[T], object]) -> None: ...
+def on_signal[T](signal: Signal[T], handler: Callable[[T], object]) -> None: ...
 @overload
 def on_signal(signal: str, handler: Callable[..., object]) -> None: ...
 def on_signal(signal: Signal[Any] | str, handler: Callable[..., object]) -> None:
@@ -155,7 +150,7 @@ def on_signal(signal: Signal[Any] | str, handler: Callable[..., object]) -> None
 
 
 @overload
-def on_query(query: Query[*Args, R], handler: Callable[[*Args], R]) -> None: ...
+def on_query[*Args, R](query: Query[*Args, R], handler: Callable[[*Args], R]) -> None: ...
 @overload
 def on_query(query: str, handler: Callable[..., object]) -> None: ...
 def on_query(query: Any, handler: Callable[..., object]) -> None:
@@ -164,7 +159,7 @@ def on_query(query: Any, handler: Callable[..., object]) -> None:
 
 
 @overload
-def on_update(
+def on_update[*Args, R](
     update: Update[*Args, R],
     handler: Callable[[*Args], Awaitable[R] | R],
     *,
@@ -204,7 +199,7 @@ async def handlers_finished() -> None:
     await run.wait_until(lambda: not run.inbox.handlers_running)
 
 
-async def start_child(
+async def start_child[*Args, R](
     workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
     *args: *Args,
     **options: Unpack[ChildOptions],
@@ -220,7 +215,7 @@ def external(workflow_id: str) -> children.External:
     return children.External(current("perdure.external()"), text("an ID", workflow_id))
 
 
-def continue_as_new(
+def continue_as_new[*Args](
     workflow: Callable[[*Args], Awaitable[object]], *args: *Args, upgrade: bool = False
 ) -> NoReturn:
     """End this run, and start `workflow` under the same ID with an empty history.

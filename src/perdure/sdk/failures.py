@@ -2,7 +2,6 @@
 
 import traceback
 from contextlib import suppress
-from typing import TypeVar
 
 from temporalio.api.enums.v1 import TimeoutType
 from temporalio.api.failure.v1 import Failure as FailureMessage
@@ -10,8 +9,6 @@ from temporalio.api.failure.v1 import Failure as FailureMessage
 from perdure.api.contracts import SDK_NAME
 from perdure.sdk import errors
 from perdure.sdk.payloads import UNTYPED
-
-F = TypeVar("F", bound=errors.Failure)
 
 MAX_TEXT_BYTES = 32_000
 # Each ancestor of a failing child adds a cause, and protobuf parses only 100 levels.
@@ -84,7 +81,7 @@ def decode_failure(failure: FailureMessage) -> errors.Failure:
     return error
 
 
-def wrap_failure(kind: type[F], subject: str, failure: FailureMessage) -> F:
+def wrap_failure[F: errors.Failure](kind: type[F], subject: str, failure: FailureMessage) -> F:
     """An error about `subject` that shows the type, message and traceback of `failure`."""
     cause = decode_failure(failure)
     error = kind(cause.message, type=cause.type, traceback=cause.traceback)

@@ -1,7 +1,7 @@
 """A handle on one workflow: its result, its messages and its fate."""
 
 from datetime import timedelta
-from typing import Any, Generic, TypeVarTuple, cast, overload
+from typing import Any, cast, overload
 from uuid import uuid4
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -11,7 +11,6 @@ from temporalio.api.failure.v1 import Failure as FailureMessage
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as rpc
 from temporalio.client import WorkflowHistory
-from typing_extensions import TypeVar
 
 from perdure.api.errors import DeadlineExceeded, InvalidArgument
 from perdure.sdk import errors, interventions
@@ -24,17 +23,12 @@ from perdure.sdk.payloads import Signature
 from perdure.sdk.steps import attributes_of
 from perdure.sdk.updates import ACCEPTED, UpdateCall
 
-T = TypeVar("T")
-R = TypeVar("R", default=Any)
-Answer = TypeVar("Answer", default=Any)
-Args = TypeVarTuple("Args")
-
 QUERY_TIMEOUT = timedelta(seconds=30)
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
 
 
-class Handle(Generic[R]):
+class Handle[R = Any]:
     """It follows its workflow through continue-as-new, unless it was made for one run."""
 
     def __init__(
@@ -108,7 +102,7 @@ class Handle(Generic[R]):
     @overload
     async def signal(self, signal: Signal[None] | str) -> None: ...
     @overload
-    async def signal(self, signal: Signal[T], value: T) -> None: ...
+    async def signal[T](self, signal: Signal[T], value: T) -> None: ...
     @overload
     async def signal(self, signal: str, value: object) -> None: ...
     async def signal(self, signal: Signal[Any] | str, value: object = None) -> None:
@@ -123,7 +117,7 @@ class Handle(Generic[R]):
         write_signal(signal, value, request.input)
         await self._connection.call(request, rpc.SignalWorkflowExecutionResponse)
 
-    async def query(
+    async def query[*Args, Answer](
         self, query: Query[*Args, Answer] | str, *args: *Args, timeout: timedelta = QUERY_TIMEOUT
     ) -> Answer:
         """Ask the workflow, running or finished. A worker must be there to answer."""
@@ -146,13 +140,13 @@ class Handle(Generic[R]):
             raise wrap_failure(errors.QueryFailed, f"{subject} failed", failure) from None
         return cast(Answer, signature.read_result(reply.query_result))
 
-    async def update(
+    async def update[*Args, Answer](
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         """Run an update and wait for its result. One with the same `id` runs only once."""
         return cast(Answer, await self._update_call(update, args, id).result())
 
-    async def start_update(
+    async def start_update[*Args](
         self, update: Update[*Args, Any] | str, *args: *Args, id: str | None = None
     ) -> str:
         """Wait only until it is accepted. `update` with the ID that this returns has its result."""
@@ -191,7 +185,7 @@ class Handle(Generic[R]):
 
     async def reset(
         self, *, to: interventions.ResetPoint, reason: str = "", reapply: bool = True
-    ) -> "Handle[R]":
+    ) -> Handle[R]:
         """Go on from the "first" or "last" step, or from an event's ID, in a new run.
 
         What the workflow did after that, it does again. The signals and updates that it has had

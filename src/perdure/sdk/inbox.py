@@ -42,7 +42,7 @@ class Handler:
 
 
 class Inbox:
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
         self._unread: defaultdict[str, deque[Payloads]] = defaultdict(deque)
         self._signals: dict[str, Handler] = {}

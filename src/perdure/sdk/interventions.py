@@ -1,7 +1,7 @@
 """What a `Handle` does to mend its workflow: reset it, and steer its pending activities."""
 
 from datetime import timedelta
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 from uuid import uuid4
 
 from temporalio.api.common.v1 import WorkflowExecution
@@ -15,8 +15,8 @@ from perdure.sdk.definitions import Activity
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import Retry, choice, count, duration, refuse_unknown, text
 
-ResetPoint: TypeAlias = Literal["first", "last"] | int
-ActivityName: TypeAlias = Activity[..., Any] | str
+type ResetPoint = Literal["first", "last"] | int
+type ActivityName = Activity[..., Any] | str
 
 MESSAGES = (Exclude.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL, Exclude.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE)
 _TIMEOUTS = {

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import Context, copy_context
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from perdure.sdk.errors import NotDurable
 from perdure.sdk.watchdog import Stalled, Watchdog
@@ -20,7 +20,6 @@ from perdure.sdk.watchdog import Stalled, Watchdog
 if TYPE_CHECKING:
     from perdure.sdk.run import Run
 
-T = TypeVar("T")
 
 log = logging.getLogger("perdure.worker")
 
@@ -65,16 +64,16 @@ class Callback:
 
 # `asyncio.wait` and `TaskGroup` keep futures in sets. Hashing by serial number, not by address,
 # makes those sets iterate alike in every replay.
-class _Future(asyncio.Future[T]):
+class _Future[T](asyncio.Future[T]):
     serial: int
 
     def __hash__(self) -> int:
         return self.serial
 
 
-class _Task(asyncio.Task[T]):
+class _Task[T](asyncio.Task[T]):
     def __init__(
-        self, coro: Coroutine[Any, Any, T], loop: "WorkflowLoop", serial: int, **options: Any
+        self, coro: Coroutine[Any, Any, T], loop: WorkflowLoop, serial: int, **options: Any
     ) -> None:
         self.serial = serial
         super().__init__(coro, loop=loop, **options)
@@ -105,7 +104,7 @@ def _refusal(what: str) -> Any:
 
 
 class WorkflowLoop(asyncio.AbstractEventLoop):
-    def __init__(self, run: "Run", watchdog: Watchdog, seed: int) -> None:
+    def __init__(self, run: Run, watchdog: Watchdog, seed: int) -> None:
         self.run = run
         self.evicted = False
         self.read_only = False
@@ -121,7 +120,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         if not isinstance(hook, _GeneratorKeeper):
             sys.set_asyncgen_hooks(firstiter=_GeneratorKeeper(hook))
 
-    def execute(self, work: Callable[..., T], *args: object) -> T:
+    def execute[T](self, work: Callable[..., T], *args: object) -> T:
         """Call `work` with this as the running loop, and give the thread back afterwards."""
         host = asyncio._get_running_loop()
         host_task = host and asyncio.current_task(host)
@@ -155,7 +154,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             return True
         try:
             self.execute(self._unwind)
-        except (Exception, Evicted, Stalled):
+        except Exception, Evicted, Stalled:
             log.debug("workflow code failed while leaving memory", exc_info=True)
         if all(task.done() for task in self._tasks):
             return not self.generators
@@ -218,9 +217,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         future.serial = self._serial = self._serial + 1
         return future
 
-    def create_task(  # type: ignore[override]
-        self, coro: Coroutine[Any, Any, T], **options: Any
-    ) -> asyncio.Task[T]:
+    def create_task[T](self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
         if _called_by_as_completed(sys._getframe(1)):
             coro.close()
             raise NotDurable(
@@ -229,7 +226,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             )
         return self.start_task(coro, **options)
 
-    def start_task(self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
+    def start_task[T](self, coro: Coroutine[Any, Any, T], **options: Any) -> asyncio.Task[T]:
         self._serial += 1
         task = _Task(coro, self, self._serial, **options)
         self._tasks[task] = None

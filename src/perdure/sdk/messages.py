@@ -2,17 +2,13 @@
 
 import typing
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar, TypeVarTuple
+from typing import Any, ClassVar
 
 from temporalio.api.common.v1 import Payloads
 
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import text
 from perdure.sdk.payloads import UNTYPED, Converter, Signature, converter_for
-
-T = TypeVar("T")
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
 
 
 class _Message:
@@ -34,7 +30,7 @@ class _Message:
         return types
 
 
-class Signal(_Message, Generic[T]):
+class Signal[T](_Message):
     """A value sent to a workflow: `decision = Signal[bool]("decision")`."""
 
     noun = "signal"
@@ -54,13 +50,13 @@ class _Request(_Message):
         return Signature.of_types(str(self), self._types[:-1], self._types[-1])
 
 
-class Query(_Request, Generic[*Args, R]):
+class Query[*Args, R](_Request):
     """A question to a workflow. Its types are the arguments, then the result: `Query[str]`."""
 
     noun = "query"
 
 
-class Update(_Request, Generic[*Args, R]):
+class Update[*Args, R](_Request):
     """A change that answers. Its types are the arguments, then the result: `Update[str, int]`."""
 
     noun = "update"
@@ -70,7 +66,7 @@ def name_of(message: _Message | str) -> str:
     return message.name if isinstance(message, _Message) else text("a name", message)
 
 
-def write_signal(signal: Signal[T] | str, value: T, into: Payloads) -> None:
+def write_signal[T](signal: Signal[T] | str, value: T, into: Payloads) -> None:
     """No value is sent as no argument, which is what other SDKs' bare handlers take."""
     if isinstance(signal, Signal):
         signal.converter.write(value, into, str(signal))

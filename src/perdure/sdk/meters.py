@@ -37,7 +37,7 @@ class Meters:
 RUNNING: set[Meters] = set()
 
 # Each reading, by its values of the labels that follow `namespace` and `queue`.
-Reading = Callable[[Meters], dict[tuple[str, ...], int]]
+type Reading = Callable[[Meters], dict[tuple[str, ...], int]]
 _PLAIN: list[tuple[str, str, tuple[str, ...], Reading]] = [
     (
         "polls_total",
@@ -80,7 +80,7 @@ class WorkerCollector:
     def __init__(self, wanted: Callable[[Connection], bool] = lambda _: True) -> None:
         self._wanted = wanted
 
-    def collect(self) -> Iterator["Metric"]:
+    def collect(self) -> Iterator[Metric]:
         from prometheus_client import metrics_core as families
 
         # A scraper's thread may be here while workers start and stop, hence the copy.

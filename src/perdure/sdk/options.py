@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from temporalio.api.command.v1 import Command
 from temporalio.api.common.v1 import Priority, RetryPolicy
@@ -16,7 +16,6 @@ from perdure.sdk.errors import DefinitionError
 if TYPE_CHECKING:
     from perdure.sdk.attributes import AttributeValue
 
-T = TypeVar("T")
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)
 DEFAULT_HEARTBEAT_TIMEOUT = timedelta(seconds=10)
@@ -48,7 +47,7 @@ def number(name: str, value: object) -> float:
     return value
 
 
-def choice(name: str, value: str, meanings: Mapping[str, T]) -> T:
+def choice[T](name: str, value: str, meanings: Mapping[str, T]) -> T:
     if value not in meanings:
         raise DefinitionError(f"{name} must be one of {', '.join(meanings)}, not {value!r}")
     return meanings[value]
@@ -128,7 +127,7 @@ class StartOptions(PriorityOptions, total=False):
     """When the ID belongs to a running workflow. "fail" by default."""
     if_finished: Literal["start", "attach", "fail"]
     """When the ID belongs to a finished workflow. "start" by default."""
-    attributes: Mapping[str, "AttributeValue | None"]
+    attributes: Mapping[str, AttributeValue | None]
     """Registered search attributes, by which `Client.list` can find the run."""
 
 
@@ -138,7 +137,7 @@ class ChildOptions(PriorityOptions, total=False):
     timeout: timedelta
     on_parent_close: Literal["cancel", "terminate", "abandon"]
     """What happens to a child that outlives its parent. "cancel" by default."""
-    attributes: Mapping[str, "AttributeValue | None"]
+    attributes: Mapping[str, AttributeValue | None]
     match_arguments: bool
 
 

@@ -197,7 +197,7 @@ class Signature:
         return [each.replace(annotation=_or_any(each.annotation)) for each in given]
 
     @staticmethod
-    def untyped(owner: str, result: object = Any) -> "Signature":
+    def untyped(owner: str, result: object = Any) -> Signature:
         """For something that is known only by its name, and so may take any arguments."""
         return _Untyped.of_types(owner, (), result)
 

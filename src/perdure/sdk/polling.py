@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
 from temporalio.api.workflowservice.v1 import (
@@ -16,8 +16,6 @@ from temporalio.api.workflowservice.v1 import (
 from perdure.api.errors import DeadlineExceeded
 from perdure.sdk.connection import LONG_POLL_S, Connection
 from perdure.sdk.meters import Meters
-
-Task = TypeVar("Task", PollWorkflowTaskQueueResponse, PollActivityTaskQueueResponse)
 
 log = logging.getLogger("perdure.worker")
 
@@ -58,7 +56,9 @@ class Pollers:
             self.tasks.append(poller := asyncio.create_task(loop))
             self._reserves[poller] = loops
 
-    async def next_task(self, request: Message, reply: type[Task]) -> Task | None:
+    async def next_task[Task: (PollWorkflowTaskQueueResponse, PollActivityTaskQueueResponse)](
+        self, request: Message, reply: type[Task]
+    ) -> Task | None:
         """Poll until there is a task, or return None because the worker is stopping."""
         poller = asyncio.current_task()
         polls = self.meters.polls[

@@ -39,7 +39,7 @@ class Release(NamedTuple):
     deployment: str | None
     versioning: Versioning | None
 
-    def check(self) -> "Release":
+    def check(self) -> Release:
         if self.deployment is None:
             if self.versioning is not None:
                 raise DefinitionError("versioning applies only to a worker with a deployment")

@@ -11,7 +11,6 @@ from google.protobuf.message import Message
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
 
 from perdure.api import errors
-from perdure.api.service import Reply
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.tls import Tls, load
 
@@ -64,7 +63,7 @@ class RemoteService:
             kind = Misconfigured if _BAD_SETTINGS.search(str(error)) else errors.Unavailable
             raise kind(f"cannot connect to {address}: {error}") from None
 
-    async def call(
+    async def call[Reply: Message](
         self, request: Message, reply: type[Reply], *, timeout_s: float | None = None
     ) -> Reply:
         if self._client is None:

@@ -55,7 +55,7 @@ class ContinueAsNew(BaseException):
 class Run:
     def __init__(
         self,
-        workflow: "Workflow[..., Any]",
+        workflow: Workflow[..., Any],
         workflow_id: str,
         run_id: str,
         first: HistoryEvent,

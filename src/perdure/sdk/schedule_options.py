@@ -1,7 +1,7 @@
 """The options of a schedule: their checks and their wire form."""
 
 from datetime import datetime, timedelta
-from typing import Literal, TypeAlias, TypedDict
+from typing import Literal, TypedDict
 
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Schedule, ScheduleSpec
@@ -9,7 +9,7 @@ from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Schedule, Sch
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import choice, count, duration, refuse_unknown, text
 
-Overlap: TypeAlias = Literal[
+type Overlap = Literal[
     "skip", "buffer_one", "buffer_all", "cancel_other", "terminate_other", "allow_all"
 ]
 OVERLAPS = {

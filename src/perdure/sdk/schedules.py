@@ -3,7 +3,7 @@
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVarTuple, Unpack
+from typing import Any, Literal, Unpack
 from uuid import uuid4
 
 from temporalio.api.schedule import v1 as messages
@@ -16,8 +16,6 @@ from perdure.sdk.descriptions import Status, status_of
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import choice, text
 from perdure.sdk.schedule_options import OVERLAPS, Overlap, ScheduleOptions, instant, write_options
-
-Args = TypeVarTuple("Args")
 
 IfExists = Literal["fail", "update"]
 UPDATE_ATTEMPTS = 10
@@ -166,7 +164,7 @@ class Schedules:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def create(
+    async def create[*Args](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,

@@ -126,7 +126,7 @@ class Step:
     local_name: str | None = None
     """The name of an activity that is bound for the workflow's own queue."""
     message: Message | None = None
-    then: "Step | None" = None
+    then: Step | None = None
     """Takes over once this step has its outcome: a child first starts, and later ends."""
     event_id = 0
     ended = False

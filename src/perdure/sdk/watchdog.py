@@ -14,11 +14,8 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import TypeVar
 
 from perdure.sdk.errors import NotDurable
-
-T = TypeVar("T")
 
 log = logging.getLogger("perdure.worker")
 
@@ -76,7 +73,7 @@ class Watchdog:
         if self._patrol:
             self._patrol.discard(self)
 
-    def watch(self, work: Callable[..., T], *args: object) -> T:
+    def watch[T](self, work: Callable[..., T], *args: object) -> T:
         self._calls += 1
         try:
             try:

@@ -53,7 +53,7 @@ HEADERS = [(b"content-type", b"application/grpc"), (b"grpc-accept-encoding", b"g
 START = {"type": "http.response.start", "status": 200, "headers": HEADERS, "trailers": True}
 OK = {"type": "http.response.trailers", "headers": [(b"grpc-status", b"0")]}
 
-Method = Callable[[Any, Caller], Awaitable[Message]]
+type Method = Callable[[Any, Caller], Awaitable[Message]]
 
 
 class Grpc:

@@ -6,7 +6,7 @@ which is false for a stranger on a public route.
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
@@ -31,8 +31,6 @@ from perdure.server.catalogue import OPERATIONS
 from perdure.server.endpoints import in_path, keep_segments, read_arguments, refusal
 from perdure.server.keyring import Keyring
 
-P = ParamSpec("P")
-R = TypeVar("R")
 _BY_ROUTE = {route: each for each in OPERATIONS for route in each.routes}
 
 
@@ -116,7 +114,9 @@ class GuardedOperator:
     namespace: str
     secret: str
 
-    async def __call__(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def __call__[**P, R](
+        self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         credential = await self.keyring.identify(f"Bearer {self.secret}".encode())
         if credential:
             try:

@@ -6,15 +6,13 @@ Credentials are required from the moment a database has its first token, and for
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
 
 from perdure.api.errors import ServiceError, Unauthenticated, Unavailable
 from perdure.core.credentials import SECRET_PREFIX, Credential, digest
 from perdure.engine.background import Background
 from perdure.store import credentials as store
 from perdure.store.database import Database
-
-T = TypeVar("T")
 
 REFRESH_S = 1.0
 # No call is admitted on a copy older than this, and no token's open call outlasts one by much.
@@ -77,7 +75,7 @@ class Keyring:
         fresh = self._read_at >= time.monotonic() - TRUSTED_S
         return fresh and digest(bearer(authorization)) in self.in_use
 
-    async def while_valid(self, credential: Credential | None, work: Awaitable[T]) -> T:
+    async def while_valid[T](self, credential: Credential | None, work: Awaitable[T]) -> T:
         """Await a call, and end it, as if its caller had hung up, if it loses its credentials."""
         task = asyncio.current_task()
         self._open_calls[task] = credential
@@ -105,7 +103,7 @@ class Keyring:
         try:
             async with asyncio.timeout(TRUSTED_S):  # 3.11's wait_for can swallow a cancellation.
                 await self.read_since(time.monotonic())
-        except (Unavailable, TimeoutError):
+        except Unavailable, TimeoutError:
             if self.required and self._read_at < time.monotonic() - TRUSTED_S:
                 for task in self._open_calls:
                     self._end(task, Unavailable(UNCHECKED))

@@ -67,10 +67,10 @@ CLOSED = Metric("perdure_runs_closed_total", "Runs that ended.", "counter", {"st
 
 
 class _Page:
-    def __init__(self, families: Iterable["prometheus_client.Metric"]) -> None:
+    def __init__(self, families: Iterable[prometheus_client.Metric]) -> None:
         self._families = families
 
-    def collect(self) -> Iterable["prometheus_client.Metric"]:
+    def collect(self) -> Iterable[prometheus_client.Metric]:
         return self._families
 
 

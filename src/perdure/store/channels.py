@@ -4,13 +4,13 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from importlib.util import find_spec
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from perdure.api.errors import PerdureError
 from perdure.store import is_postgres
 
-Send: TypeAlias = Callable[[bytes], Awaitable[None]]
-Receive: TypeAlias = Callable[[bytes], None]
+type Send = Callable[[bytes], Awaitable[None]]
+type Receive = Callable[[bytes], None]
 
 
 class Channel(Protocol):

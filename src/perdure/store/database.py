@@ -10,12 +10,11 @@ once, which it reads as the table `given`.
 
 from collections.abc import Generator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from perdure.core.time import Instant
 
-T = TypeVar("T")
-Row: TypeAlias = Sequence[Any]
+type Row = Sequence[Any]
 
 
 class Statement(NamedTuple):
@@ -61,8 +60,8 @@ class Race(NamedTuple):
     is_last: bool
 
 
-Step: TypeAlias = Statement | Race
-Plan: TypeAlias = Generator[Step, Any, T]
+type Step = Statement | Race
+type Plan[T] = Generator[Step, Any, T]
 
 
 def fetch(sql: str, *args: object, columns: str = "", given: Sequence[Row] = ()) -> Plan[list[Row]]:
@@ -85,7 +84,7 @@ def in_turn(*plans: Plan[None]) -> Plan[None]:
 
 
 class Runner(Protocol):
-    async def __call__(self, plan: Plan[T], /) -> T: ...
+    async def __call__[T](self, plan: Plan[T], /) -> T: ...
 
 
 class Database(Protocol):
@@ -94,15 +93,15 @@ class Database(Protocol):
     # Says which database this is, without any password.
     name: str
 
-    async def read(self, plan: Plan[T]) -> T:
+    async def read[T](self, plan: Plan[T]) -> T:
         """Run look-ups by key. Each statement sees one consistent state."""
         ...
 
-    async def search(self, plan: Plan[T]) -> T:
+    async def search[T](self, plan: Plan[T]) -> T:
         """Run reads that may be slow, without holding up look-ups."""
         ...
 
-    async def write(self, plan: Plan[T]) -> T:
+    async def write[T](self, plan: Plan[T]) -> T:
         """Run a plan as one transaction, and return once that is durable."""
         ...
 

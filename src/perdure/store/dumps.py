@@ -14,7 +14,7 @@ import apsw
 
 from perdure.api.errors import FailedPrecondition, Unavailable, UnusableDatabase
 from perdure.store import is_missing_file, is_postgres, postgres, schema, sqlite
-from perdure.store.database import Plan, T, change, fetch
+from perdure.store.database import Plan, change, fetch
 from perdure.store.sessions import Hosts
 
 NOT_EMPTY = "a backup is restored only into an empty database"
@@ -30,13 +30,13 @@ class Site(Protocol):
     file_name: str
     list_tables: str
 
-    async def peek(self, plan: Plan[T]) -> T: ...
+    async def peek[T](self, plan: Plan[T]) -> T: ...
 
     async def dump(self, file: Path) -> None:
         """Write one consistent state, holding up no writer."""
         ...
 
-    async def load(self, file: Path, finish: Plan[T]) -> T:
+    async def load[T](self, file: Path, finish: Plan[T]) -> T:
         """The database appears only once it is whole, migrated and `finish`ed."""
         ...
 
@@ -65,7 +65,7 @@ class SqliteSite:
         self._path = Path(path).expanduser().resolve()
         self.name = str(self._path)
 
-    async def peek(self, plan: Plan[T]) -> T:
+    async def peek[T](self, plan: Plan[T]) -> T:
         if self._is_missing:
             raise UnusableDatabase(f"there is no database at {self.name}; check --db")
         return await asyncio.to_thread(_read, self.name, plan)
@@ -77,7 +77,7 @@ class SqliteSite:
         if verdict != "ok":
             raise UnusableDatabase(f"the copy of {self.name} is damaged: {verdict}")
 
-    async def load(self, file: Path, finish: Plan[T]) -> T:
+    async def load[T](self, file: Path, finish: Plan[T]) -> T:
         if not self._is_missing:
             raise FailedPrecondition(f"{self.name} exists, and {NOT_EMPTY}")
         for log in (Path(f"{self.name}-{ending}") for ending in ("wal", "shm", "journal")):
@@ -103,7 +103,7 @@ class SqliteSite:
         return result
 
 
-def _read(path: str, plan: Plan[T]) -> T:
+def _read[T](path: str, plan: Plan[T]) -> T:
     """Through the same library as the engine, which keeps the locks of all its connections."""
     try:
         connection = sqlite.Connection(path, apsw.SQLITE_OPEN_READONLY)
@@ -123,7 +123,7 @@ class PostgresSite:
         self._environment = {"PGCONNECT_TIMEOUT": "10", "PGTARGETSESSIONATTRS": "read-write"}
         self._environment |= os.environ | ({"PGPASSWORD": password} if password else {})
 
-    async def peek(self, plan: Plan[T]) -> T:
+    async def peek[T](self, plan: Plan[T]) -> T:
         database = postgres.Postgres(self._hosts)
         try:
             return await database.read(plan)
@@ -134,7 +134,7 @@ class PostgresSite:
         options = "--format=custom", "--schema=perdure", "--no-privileges", f"--file={file}"
         await asyncio.to_thread(self._run, [*self._command("pg_dump"), *options])
 
-    async def load(self, file: Path, finish: Plan[T]) -> T:
+    async def load[T](self, file: Path, finish: Plan[T]) -> T:
         database = postgres.Postgres(self._hosts)
         try:
             # Its lock makes a node that starts meanwhile wait, and not create tables of its own.

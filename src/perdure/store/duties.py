@@ -1,13 +1,11 @@
 """The lease on scheduler duty, and the fence that its holder's writes must pass."""
 
 from collections.abc import Callable
-from typing import NamedTuple, ParamSpec
+from typing import NamedTuple
 
 from perdure.api.errors import Unavailable
 from perdure.core.time import Instant
-from perdure.store.database import Plan, T, change, fetch
-
-P = ParamSpec("P")
+from perdure.store.database import Plan, change, fetch
 
 # A holder that is paused with the row locked must lose the lock before its lease runs out.
 BRIEFLY = "set_config('idle_in_transaction_session_timeout', '4s', true)"
@@ -38,12 +36,12 @@ class Fence:
             self.is_broken = True
         return not self.is_broken
 
-    def guard(self, plan: Plan[T]) -> Plan[T]:
+    def guard[T](self, plan: Plan[T]) -> Plan[T]:
         yield from self.holds()
         self._check()
         return (yield from plan)
 
-    def around(self, rule: Callable[P, T]) -> Callable[P, T]:
+    def around[**P, T](self, rule: Callable[P, T]) -> Callable[P, T]:
         """For a write path that decides again when `holds` has failed."""
 
         def fenced(*args: P.args, **kwargs: P.kwargs) -> T:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -18,7 +18,7 @@ from perdure.store.workflows import KEY, Key, decode_run
 
 UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, DecodeError)
 # A summary's key: its namespace's ID, its run's start and its run's ID.
-Place: TypeAlias = tuple[int, Instant, str]
+type Place = tuple[int, Instant, str]
 FIRST_PLACE: Place = (0, 0, "")
 SHORT_HISTORY = 32 * 1024
 

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from perdure.store.database import Plan, T, change, fetch
+from perdure.store.database import Plan, change, fetch
 
 
-def load(name: str, kind: type[T]) -> Plan[T | None]:
+def load[T](name: str, kind: type[T]) -> Plan[T | None]:
     rows = yield from fetch("SELECT data FROM notes WHERE name = $1", name)
     return msgspec.msgpack.decode(rows[0][0], type=kind) if rows else None
 

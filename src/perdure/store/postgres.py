@@ -17,7 +17,7 @@ import asyncpg
 from perdure.api.errors import DiskFull, Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import rewriting, schema
-from perdure.store.database import Plan, Race, Runner, Step, T, change, fetch
+from perdure.store.database import Plan, Race, Runner, Step, change, fetch
 from perdure.store.sessions import APPLICATION, FAULTS, Hosts, Pool, Session, describe
 
 log = logging.getLogger("perdure.engine")
@@ -111,7 +111,7 @@ class Sighting(NamedTuple):
     seen_at: Instant
     is_synchronous: bool
 
-    def may_lack_commits_of(self, earlier: "Sighting") -> bool:
+    def may_lack_commits_of(self, earlier: Sighting) -> bool:
         """Unlike a server that was restarted, a standby was already running beside its primary."""
         was_standby = self.started_at != earlier.started_at and self.started_at < earlier.seen_at
         return was_standby and not earlier.is_synchronous
@@ -146,15 +146,15 @@ class Postgres:
             raise
         return self
 
-    async def read(self, plan: Plan[T]) -> T:
+    async def read[T](self, plan: Plan[T]) -> T:
         async with self._use(self._reads, PATIENCE_S) as session:
             return await _run(session, plan)
 
-    async def search(self, plan: Plan[T]) -> T:
+    async def search[T](self, plan: Plan[T]) -> T:
         async with self._use(self._searches, SEARCH_PATIENCE_S) as session:
             return await _run(session, plan)
 
-    async def write(self, plan: Plan[T]) -> T:
+    async def write[T](self, plan: Plan[T]) -> T:
         try:
             first = next(plan)
         except StopIteration as finished:
@@ -284,7 +284,9 @@ class Postgres:
             pool.drop_idle()
 
 
-async def _run(session: Session, plan: Plan[T], result: Any = None, *, is_over: bool = False) -> T:
+async def _run[T](
+    session: Session, plan: Plan[T], result: Any = None, *, is_over: bool = False
+) -> T:
     """Send `result` to the plan, and run the rest of it."""
     while True:
         try:

@@ -23,7 +23,7 @@ class Redis:
             pool = ConnectionPool.from_url(url.strip(), protocol=2, socket_timeout=None)
             self._connection = cast(Callable[[], Connection], pool.make_connection)
             self._connection()  # This checks the URL's options.
-        except (ValueError, TypeError):  # Its text may quote the password.
+        except ValueError, TypeError:  # Its text may quote the password.
             raise PerdureError(
                 "the Redis URL is malformed; it looks like redis://host:6379, rediss:// or unix://"
             ) from None

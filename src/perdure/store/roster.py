@@ -10,7 +10,7 @@ from perdure.core.time import Instant
 from perdure.store.database import Plan, change, fetch
 
 # A namespace's ID and an instance key.
-WorkerKey = tuple[int, str]
+type WorkerKey = tuple[int, str]
 _WORKER_KEY = "namespace_id bigint, worker text"
 
 

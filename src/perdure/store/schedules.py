@@ -1,7 +1,7 @@
 """The table of schedules."""
 
 from collections.abc import Collection
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,7 +11,7 @@ from perdure.store.database import Plan, change, fetch
 from perdure.store.workflows import ABSENT
 
 # A namespace's ID and a schedule ID.
-Key: TypeAlias = tuple[int, str]
+type Key = tuple[int, str]
 KEY = "namespace_id bigint, schedule_id text"
 SAME_KEY = (
     "schedules.namespace_id = given.namespace_id AND schedules.schedule_id = given.schedule_id"
@@ -35,7 +35,7 @@ class Stored(NamedTuple):
         schedule.cargo = _decode_cargo(self.cargo)
         return schedule
 
-    def holding(self, schedule: Schedule | None, due_at: Instant | None) -> "Stored":
+    def holding(self, schedule: Schedule | None, due_at: Instant | None) -> Stored:
         """The row to write over this one."""
         if schedule is None:
             return Stored(self.version)

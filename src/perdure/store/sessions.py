@@ -8,16 +8,14 @@ import asyncio
 import itertools
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import asyncpg
 
 from perdure.api.errors import Unavailable, UnusableDatabase
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-    Prepared: TypeAlias = asyncpg.prepared_stmt.PreparedStatement[asyncpg.Record]
+type Connection = asyncpg.Connection[asyncpg.Record]
+type Prepared = asyncpg.prepared_stmt.PreparedStatement[asyncpg.Record]
 
 FAULTS = (
     asyncpg.PostgresError,
@@ -44,14 +42,14 @@ PROBE = (
 class Session:
     """One connection. Behind a pooler, nothing on the server's side outlasts a transaction."""
 
-    def __init__(self, connection: "Connection", *, is_direct: bool) -> None:
+    def __init__(self, connection: Connection, *, is_direct: bool) -> None:
         self.connection = connection
         self.is_direct = is_direct
         self.idle_since = 0.0
         self._numbers = itertools.count()
         self._statements: dict[str, Prepared] = {}
 
-    async def prepare(self, sql: str) -> "Prepared":
+    async def prepare(self, sql: str) -> Prepared:
         statement = self._statements.pop(sql, None)
         if statement is None:
             if len(self._statements) >= STATEMENTS:

@@ -16,7 +16,7 @@ import apsw
 from perdure.api.errors import DiskFull, Unavailable, UnusableDatabase
 from perdure.core.time import Instant
 from perdure.store import schema
-from perdure.store.database import Plan, Race, Row, Runner, Statement, T, fetch
+from perdure.store.database import Plan, Race, Row, Runner, Statement, fetch
 from perdure.store.thread import Thread
 
 MEMORY = ":memory:"
@@ -59,14 +59,14 @@ class Connection:
         self.sqlite.create_scalar_function("set_config", lambda *_: None, 3)  # PostgreSQL's.
         self._thread = Thread("perdure-sqlite")
 
-    async def call(self, function: Callable[..., T], *args: object) -> T:
+    async def call[T](self, function: Callable[..., T], *args: object) -> T:
         try:
             return await self._thread.call(function, *args)
         except OUTAGES as error:
             kind = DiskFull if isinstance(error, apsw.FullError) else Unavailable
             raise kind(f"SQLite: {error}") from error
 
-    def run(self, plan: Plan[T]) -> T:
+    def run[T](self, plan: Plan[T]) -> T:
         result = None
         while True:
             try:
@@ -75,7 +75,7 @@ class Connection:
                 return finished.value  # type: ignore[no-any-return]
             result = self._race(step) if isinstance(step, Race) else self._execute(step)
 
-    def run_and_commit(self, plan: Plan[T]) -> T:
+    def run_and_commit[T](self, plan: Plan[T]) -> T:
         self.sqlite.execute("BEGIN IMMEDIATE")
         try:
             result = self.run(plan)
@@ -155,10 +155,10 @@ class Sqlite:
             raise UnusableDatabase(f"cannot open {self.name}: {why}") from None
         return self
 
-    async def read(self, plan: Plan[T]) -> T:
+    async def read[T](self, plan: Plan[T]) -> T:
         return await self._look(self._reader, plan)
 
-    async def search(self, plan: Plan[T]) -> T:
+    async def search[T](self, plan: Plan[T]) -> T:
         async with self._searching:  # So that an interrupt can hit no other caller's plan.
             try:
                 return await self._look(self._searcher, plan)
@@ -169,7 +169,7 @@ class Sqlite:
                         self._searcher.sqlite.interrupt()
                 raise
 
-    async def write(self, plan: Plan[T]) -> T:
+    async def write[T](self, plan: Plan[T]) -> T:
         async with self._writing:
             await self._check_files()
             result: T = await self._writer.call(self._writer.run_and_commit, plan)
@@ -182,7 +182,7 @@ class Sqlite:
             await self._check_files()
             writer = self._writer
 
-            async def run(plan: Plan[T]) -> T:
+            async def run[T](plan: Plan[T]) -> T:
                 return await writer.call(writer.run, plan)
 
             try:
@@ -224,7 +224,7 @@ class Sqlite:
         async with self._writing:
             await self._disconnect()
 
-    async def _look(self, connection: Connection, plan: Plan[T]) -> T:
+    async def _look[T](self, connection: Connection, plan: Plan[T]) -> T:
         if self.name == MEMORY:  # Its one connection would show a transaction's unfinished work.
             async with self._writing:
                 return await connection.call(connection.run, plan)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from perdure.core.marks import Mark
 from perdure.core.records import QueueKind
@@ -35,7 +35,7 @@ class Tally:
     total: Nanos = 0
     peak: Nanos = 0
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.times += other.times
         self.total += other.total
         self.peak = max(self.peak, other.peak)
@@ -50,7 +50,7 @@ class Counts(dict[Mark, Tally]):
 
 
 # When, in which namespace, on which queue, and what.
-Place: TypeAlias = tuple[Instant, int, str, Mark]
+type Place = tuple[Instant, int, str, Mark]
 
 
 def add(tallies: Mapping[Place, Tally]) -> Plan[None]:

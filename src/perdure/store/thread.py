@@ -10,10 +10,9 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[object, ...]]
+type Job = tuple[asyncio.Future[Any], Callable[..., Any], tuple[object, ...]]
 
 
 class Thread:
@@ -24,7 +23,7 @@ class Thread:
         threading.Thread(target=_work, args=(self._jobs,), name=name, daemon=True).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False
 
-    def call(self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
+    def call[T](self, function: Callable[..., T], *args: object) -> asyncio.Future[T]:
         future = asyncio.get_running_loop().create_future()
         self._jobs.put((future, function, args))
         return future

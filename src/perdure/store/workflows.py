@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import msgspec
 from google.protobuf.message import DecodeError
@@ -19,7 +19,7 @@ from perdure.store.census import PLACE, place_of
 from perdure.store.database import Plan, Prize, Race, Row, Statement, change, fetch
 
 # A namespace's ID and a workflow ID.
-Key: TypeAlias = tuple[int, str]
+type Key = tuple[int, str]
 KEY = "namespace_id bigint, workflow_id text"
 # The version of a workflow ID that has no row. Real versions are random, so none comes twice.
 ABSENT = 0

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar, cast
+from typing import cast
 
 from google.protobuf.message import Message
 from temporalio.api.workflowservice import v1 as api
@@ -14,8 +14,6 @@ from perdure.core.tokens import Token
 from perdure.core.workflow import Workflow
 from perdure.engine.calls.registry import open_token, serves
 from perdure.engine.node import Caller, Node
-
-T = TypeVar("T")
 
 Heartbeat = api.RecordActivityTaskHeartbeatRequest | api.RecordActivityTaskHeartbeatByIdRequest
 Completed = api.RespondActivityTaskCompletedRequest | api.RespondActivityTaskCompletedByIdRequest
@@ -67,7 +65,7 @@ async def respond_canceled(node: Node, request: Canceled, caller: Caller) -> Mes
     return _reply_to(request)
 
 
-async def _report(
+async def _report[T](
     node: Node,
     request: Heartbeat | Completed | Failed | Canceled,
     apply: Callable[[Workflow, Activity], T],

@@ -1,7 +1,7 @@
 """The table of served methods, and the first steps that most of them share."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import WorkflowExecution
@@ -12,14 +12,12 @@ from perdure.core.records import Namespace
 from perdure.core.workflow import Workflow
 from perdure.engine.node import Caller, Node
 
-T = TypeVar("T")
-Handler = Callable[[Node, Any, Caller], Awaitable[Message]]
-HandlerT = TypeVar("HandlerT", bound=Handler)
+type Handler = Callable[[Node, Any, Caller], Awaitable[Message]]
 
 HANDLERS: dict[type[Message], Handler] = {}
 
 
-def serves(handler: HandlerT) -> HandlerT:
+def serves[HandlerT: Handler](handler: HandlerT) -> HandlerT:
     """Make a function the handler of the method whose request its annotation names."""
     annotation = get_type_hints(handler)["request"]
     for request_type in getattr(annotation, "__args__", (annotation,)):
@@ -38,7 +36,7 @@ def workflow_id_of(execution: WorkflowExecution) -> str:
     return fields.check_id("workflow_id", execution.workflow_id)
 
 
-async def apply_rule(
+async def apply_rule[T](
     node: Node, namespace_name: str, execution: WorkflowExecution, rule: Callable[[Workflow], T]
 ) -> T:
     namespace = await node.namespaces.named(namespace_name)

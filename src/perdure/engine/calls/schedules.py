@@ -128,7 +128,9 @@ async def count_schedules(
     if wanted.group_by:
         kinds = [attribute.type for attribute in wanted.group_by]
         for group, count in groups.most_common():
-            reply.groups.add(group_values=map(attributes.encode, kinds, group), count=count)
+            reply.groups.add(
+                group_values=map(attributes.encode, kinds, group, strict=True), count=count
+            )
     return reply
 
 

@@ -1,6 +1,6 @@
 """Listing and counting runs, and registering the attributes by which they are found."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from temporalio.api.operatorservice import v1 as operator
@@ -30,7 +30,7 @@ from perdure.engine.node import Caller, Node
 from perdure.store import attributes as registry
 from perdure.store.search import counts
 
-Executions: TypeAlias = "RepeatedCompositeFieldContainer[WorkflowExecutionInfo]"
+type Executions = RepeatedCompositeFieldContainer[WorkflowExecutionInfo]
 QueriedList = api.ListWorkflowExecutionsRequest | api.ScanWorkflowExecutionsRequest
 OlderList = api.ListOpenWorkflowExecutionsRequest | api.ListClosedWorkflowExecutionsRequest
 
@@ -98,7 +98,9 @@ async def count_workflow_executions(
     if wanted.group_by:
         types = [attribute.type for attribute in wanted.group_by]
         for values, runs in groups:
-            reply.groups.add(group_values=map(attributes.encode, types, values), count=runs)
+            reply.groups.add(
+                group_values=map(attributes.encode, types, values, strict=True), count=runs
+            )
     return reply
 
 

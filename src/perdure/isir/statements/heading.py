@@ -4,12 +4,9 @@ import datetime
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from perdure.isir.statements.readings import Doubt, Reason
 from perdure.isir.statements.sheets import Phrase, Sheet, folded, joined, lines, runs
-
-T = TypeVar("T")
 
 _MONTHS = [
     *("ledn", "unor", "brezn", "dubn", "kvetn", "cervn"),
@@ -130,7 +127,7 @@ def _is_as_at(place: Phrase, heading: list[Phrase]) -> bool:
     return bool(_AS_AT.search(context))
 
 
-def _agreed(
+def _agreed[T](
     sheet: Sheet, places: list[Phrase], parse: Callable[[str], T | None], reason: Reason, what: str
 ) -> T:
     readings = [list(map(parse, texts)) for texts in sheet.readings(places, amounts=False)]

@@ -27,7 +27,7 @@ class Phrase:
     def height(self) -> float:
         return self.bottom - self.top
 
-    def is_level_with(self, other: "Phrase") -> bool:
+    def is_level_with(self, other: Phrase) -> bool:
         return abs(self.y - other.y) < max(self.height, other.height) / 2
 
 

@@ -24,7 +24,7 @@ class FailureReport(Report, frozen=True):
     type: str
     message: str
     stack_trace: str
-    cause: "FailureReport | None"
+    cause: FailureReport | None
 
 
 class AttemptError(Report, frozen=True):

@@ -23,7 +23,6 @@ from perdure.api.errors import (
     InvalidArgument,
     NotFound,
 )
-from perdure.api.service import Reply
 from perdure.core import archive, updates, versioning, versions
 from perdure.core.records import Override, Run
 from perdure.core.time import LONGEST, SECOND, put
@@ -297,7 +296,9 @@ def _require_open(workflow_id: str, run: Run) -> None:
         raise RunHasClosed(f"workflow {workflow_id!r} is not running: its status is {status}")
 
 
-async def _call(desk: Desk, request: Message, reply: type[Reply], timeout_s: float) -> Reply:
+async def _call[Reply: Message](
+    desk: Desk, request: Message, reply: type[Reply], timeout_s: float
+) -> Reply:
     hurried = Desk(desk.engine, desk.namespace, replace(desk.caller, timeout_s=timeout_s))
     return await hurried.call(request, reply)
 

@@ -132,7 +132,7 @@ async def _ask(desk: Desk, workflow_id: str, run: Run, timeout_s: float) -> Cont
         json_format.ParseDict(answer.result, told, ignore_unknown_fields=True)
     except (DeadlineExceeded, FailedPrecondition, NotFound) as error:
         return str(error)
-    except (json_format.ParseError, TypeError, AttributeError):
+    except json_format.ParseError, TypeError, AttributeError:
         told = WorkflowMetadata()
     if not told.HasField("definition"):
         return "the worker's answer cannot be read: a payload codec may have encrypted it"

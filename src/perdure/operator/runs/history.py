@@ -30,7 +30,7 @@ class Bookmark(NamedTuple):
     event_id: int = 0
 
     @classmethod
-    def read(cls, token: str | None, run_id: str) -> "Bookmark":
+    def read(cls, token: str | None, run_id: str) -> Bookmark:
         if not token:
             return cls(run_id)
         named, _, number = token.partition(".")

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from temporalio.api.history.v1 import History, HistoryEvent
 
@@ -14,9 +14,6 @@ from perdure.core.time import Instant
 from perdure.core.workflow import Workflow
 from perdure.engine import histories
 from perdure.operator.desk import Desk
-
-T = TypeVar("T")
-ItemT = TypeVar("ItemT", bound=Item)
 
 
 class NoSuchRun(NotFound):
@@ -36,11 +33,11 @@ class Snapshot(NamedTuple):
     is_current: bool
     now: Instant
 
-    def all(self, kind: type[ItemT]) -> list[ItemT]:
+    def all[ItemT: Item](self, kind: type[ItemT]) -> list[ItemT]:
         return [item for item in self.items if isinstance(item, kind)]
 
 
-async def on_run(
+async def on_run[T](
     desk: Desk, workflow_id: str, run_id: str, rule: Callable[[Workflow, Run], T]
 ) -> T:
     """Apply a rule to the named run, or to the workflow's current one."""

@@ -20,7 +20,7 @@ DEEPEST = 100
 _EMPTY_AVRO_LIST = "wwHioz3/VYAiNwwA"
 
 # One value for each argument. An object is taken only to be refused by name if it is Avro.
-Arguments = list[Any] | dict[str, Any] | None
+type Arguments = list[Any] | dict[str, Any] | None
 
 
 def value_of(payload: Payload) -> Any:

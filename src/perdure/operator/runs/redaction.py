@@ -114,7 +114,7 @@ def _change(payload: Payload, rewrite: Callable[[Any], Any]) -> None:
         value = msgspec.json.decode(payload.data)
         if (new := rewrite(value)) != value:
             payload.data = msgspec.json.encode(new)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         payload.data = msgspec.json.encode(HIDDEN)
 
 

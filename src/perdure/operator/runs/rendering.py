@@ -14,7 +14,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.timestamp_pb2 import Timestamp
 
-Convert = Callable[[Any], Any]
+type Convert = Callable[[Any], Any]
 
 
 def renderer(

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import TypeAlias
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
@@ -30,10 +29,10 @@ from perdure.server.console.routing import FILES, HANDLERS, ROOT, View, Visit, m
 from perdure.server.endpoints import read_body
 from perdure.server.keyring import NoTokens
 
-Operators: TypeAlias = Callable[[str, str], Operator]
+type Operators = Callable[[str, str], Operator]
 """Gives the operator for a namespace and a token's secret. It applies the policy to each call."""
 
-Step: TypeAlias = Callable[[Visit, Cookies], Awaitable[View | Response]]
+type Step = Callable[[Visit, Cookies], Awaitable[View | Response]]
 
 MOST_FIELDS = 1000
 # Fields that are pasted with spaces around them more often than a name has any.

@@ -66,7 +66,7 @@ def read(given: Mapping[str, str], required: int) -> list[Any]:
 def _parse(text: str, what: str) -> Any:
     try:
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise InvalidArgument(
             f'{what} is not JSON: write "text" in straight double quotes, a number as 1234.5,'
             " and true, false or null in small letters"

@@ -112,7 +112,7 @@ class Ruler:
         return f"{self._places[moment]:.1%}"
 
 
-Values = Sequence[float | None]
+type Values = Sequence[float | None]
 
 
 def _columns(series: Series, measures: Sequence[Measure]) -> list[Values]:

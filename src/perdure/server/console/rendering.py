@@ -32,7 +32,7 @@ def static_file(name: str) -> tuple[bytes, str]:
 
 
 @cache
-def _environment() -> "Environment":
+def _environment() -> Environment:
     import jinja2
 
     from perdure.sdk.attributes import literal

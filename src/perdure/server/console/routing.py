@@ -8,7 +8,7 @@ entries from `ROLES`.
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from starlette.responses import Response
@@ -98,7 +98,7 @@ def missing_role(error: ServiceError) -> str:
     return lack if reason == RoleUnavailable.reason else ""
 
 
-Handler: TypeAlias = Callable[[Visit], Awaitable[View | Response]]
+type Handler = Callable[[Visit], Awaitable[View | Response]]
 
 HANDLERS: dict[str, Handler] = {}
 ROLES: dict[str, Role] = {}

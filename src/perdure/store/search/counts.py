@@ -38,7 +38,10 @@ def read(namespace_id: int, wanted: Filter) -> Plan[list[Group]]:
         raise InvalidArgument(
             f"GROUP BY makes more than {limits.COUNT_GROUPS} groups; narrow the filter"
         )
-    return [Group(tuple(map(_decode, wanted.group_by, values)), count) for count, *values in rows]
+    return [
+        Group(tuple(map(_decode, wanted.group_by, values, strict=True)), count)
+        for count, *values in rows
+    ]
 
 
 def is_narrow(namespace_id: int, wanted: Filter, most: int) -> Plan[bool]:

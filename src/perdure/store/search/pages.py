@@ -37,7 +37,7 @@ RUN_ID = system("RunId")
 NEVER_NULL = {"WorkflowId", "RunId", "WorkflowType", "TaskQueue", "StartTime", "ExecutionTime"}
 
 # The sort keys of a run. It comes back from callers, so it may hold anything.
-Position = Sequence[object]
+type Position = Sequence[object]
 
 
 class Found(NamedTuple):
@@ -99,7 +99,9 @@ def _check_position(keys: list[Order], position: Position) -> None:
         textual = attribute.type is Type.Keyword and attribute.name != "ExecutionStatus"
         return type(value) is (str if textual else int) and fits_column(value)
 
-    if len(keys) != len(position) or not all(map(fits, (k.attribute for k in keys), position)):
+    if len(keys) != len(position) or not all(
+        map(fits, (k.attribute for k in keys), position, strict=True)
+    ):
         raise InvalidArgument("next_page_token does not belong to this list")
 
 

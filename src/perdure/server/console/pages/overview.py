@@ -1,7 +1,7 @@
 """Whether all is well."""
 
 from collections.abc import Awaitable
-from typing import Literal, TypeVar
+from typing import Literal
 
 from perdure.api.errors import Unavailable
 from perdure.operator.reports.metrics import Series
@@ -9,8 +9,6 @@ from perdure.operator.routes import list_runs, read_health, read_series, read_st
 from perdure.server.console import charts
 from perdure.server.console.charts import Chart, Measure
 from perdure.server.console.routing import View, Visit, missing_role, page
-
-T = TypeVar("T")
 
 SHOWN_STUCK = 5
 
@@ -34,7 +32,7 @@ async def overview(visit: Visit) -> View:
     )
 
 
-async def _if_served(asking: Awaitable[T]) -> T | None:
+async def _if_served[T](asking: Awaitable[T]) -> T | None:
     """Every node can tell its health, though not every node has the roles for the rest."""
     try:
         return await asking
