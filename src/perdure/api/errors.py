@@ -1,10 +1,9 @@
 """Why a call was refused. Each front maps `code` to its own kind of status, once."""
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-if TYPE_CHECKING:
-    from google.protobuf.message import Message
+lazy from google.protobuf.message import Message
 
 
 class Code(IntEnum):

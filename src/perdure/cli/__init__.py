@@ -4,10 +4,12 @@ import atexit
 import gc
 import os
 import sys
+lazy from importlib.metadata import version
 
 from cyclopts import App, ArgumentCollection, CycloptsError, Group, config
 
 from perdure.api.collector import collect_less_often
+lazy from perdure.api.errors import PerdureError
 
 # These may run for ever, or run their users' code. All others answer and end.
 LASTING = {"serve", "worker", "console", "feed", "isir"}
@@ -16,8 +18,6 @@ READER_LEFT = 141
 
 
 def _version() -> str:
-    from importlib.metadata import version
-
     return version("perdure")
 
 
@@ -109,8 +109,6 @@ def run() -> None:
     except CycloptsError:  # It has been printed. The parser's own status, 2, is a blocking alert's.
         sys.exit(os.EX_USAGE)
     except Exception as error:
-        from perdure.api.errors import PerdureError
-
         if not isinstance(error, PerdureError):
             raise
         sys.exit(f"perdure: {error}")

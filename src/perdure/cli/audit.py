@@ -9,6 +9,7 @@ from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Json
 from perdure.cli.printing import print_json, print_table, timestamp
 from perdure.cli.targets import DEFAULT_DB
+lazy from perdure.store.audit import newest
 
 
 def audit(
@@ -30,8 +31,6 @@ def audit(
     limit
         How many to show.
     """
-    from perdure.store.audit import newest
-
     plan = newest(limit, namespace=namespace, target=target)
     records, details = [], []
     for entry in on_database(db, lambda database: database.search(plan)):

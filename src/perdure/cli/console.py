@@ -2,15 +2,20 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
+lazy from contextlib import AsyncExitStack
+
+lazy import uvloop
 
 from perdure.cli import logs
 from perdure.cli.options import Port, Repeated
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.server import Exposure
+lazy from perdure.engine import Engine, Settings
+lazy from perdure.server import Exposure
+lazy from perdure.server.console.apart import listen_apart
+lazy from perdure.server.listener import open_keyring, serving
+lazy from perdure.server.web import Web
 
 log = logging.getLogger("perdure.console")
 
@@ -39,24 +44,12 @@ def console(
     tls_key
         A PEM file with that certificate's private key.
     """
-    import uvloop
-
-    from perdure.server import Exposure
-
     logs.configure("info", "json" if target.json else "auto")
     logging.getLogger("httpx").setLevel(logging.WARNING)
     uvloop.run(_serve(target, host, port, Exposure(allowed_host, tls_cert, tls_key)))
 
 
 async def _serve(target: Target, host: str, port: int, exposure: Exposure) -> None:
-    import asyncio
-    from contextlib import AsyncExitStack
-
-    from perdure.engine import Engine, Settings
-    from perdure.server.console.apart import listen_apart
-    from perdure.server.listener import open_keyring, serving
-    from perdure.server.web import Web
-
     target.check()
     stop = asyncio.Event()
     on_stop(stop.set)

@@ -12,6 +12,7 @@ from perdure.cli.printing import print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
 from perdure.operator import routes
 from perdure.operator.reports.health import Health
+lazy from perdure.operator.doctor import of_outdated
 
 server = App(name="server", help="See a node's health and identity, and the nodes and workers.")
 system = App(name="system", help="See the fleet's metrics.")
@@ -39,8 +40,6 @@ def doctor(
     try:
         found = target.work(lambda operator: operator(routes.diagnose), redis=redis)
     except OutdatedSchema as error:
-        from perdure.operator.doctor import of_outdated
-
         found = of_outdated(target.db or DEFAULT_DB, error)
     if target.json:
         print_json(found)

@@ -1,21 +1,23 @@
 """`perdure feed`."""
 
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy import asyncio
 
 from cyclopts import App
+lazy import uvloop
 
 from perdure.cli import logs
 from perdure.cli.options import Db, Flag
 from perdure.cli.printing import print_json, print_table, printable
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.feeds import Feed, FeedStatus, Projector
-    from perdure.feeds.status import FaultReport
-    from perdure.sdk.client import Client
-
+lazy from perdure.api.errors import InvalidArgument
+lazy from perdure.cli.worker import load_module
+lazy from perdure.feeds import Feed, FeedStatus, Projector
+lazy from perdure.feeds.operations import drop_projection, feed_status, list_feeds, replay_feed
+lazy from perdure.feeds.status import FaultReport
+lazy from perdure.sdk.client import Client, connect
 
 # The feeds whose code comes with Perdure, so that a replay needs no --module.
 BUILT_IN = {"isir": "perdure.isir.builtin"}
@@ -27,8 +29,6 @@ app.command("perdure.cli.feed_review:app", name="review", help="See and decide r
 @app.command
 def status(feed: str | None = None, /, *, target: Target = HERE) -> None:
     """Show how a feed stands, or list them all."""
-    from perdure.feeds.operations import feed_status, list_feeds
-
     if feed is not None:
         _show(target.ask(feed_status, feed), target)
     elif target.json:
@@ -62,9 +62,6 @@ def replay(
     module
         The module or file with the feed's code, to replay here and now if no poller is running.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.feeds.operations import replay_feed
-
     if module and target.address:
         raise InvalidArgument("--module replays in this process, so it needs --db, not --address")
     code = _feed_in(module, feed) if module else None
@@ -88,8 +85,6 @@ def replay(
 @app.command
 def drop(feed: str, projector: str, /, *, target: Target = HERE) -> None:
     """Delete the projection of a projector that the code no longer has."""
-    from perdure.feeds.operations import drop_projection
-
     _show(target.ask(drop_projection, feed, projector), target)
 
 
@@ -131,8 +126,6 @@ def run(
 
 
 async def _until_signalled(work: Awaitable[None]) -> None:
-    import asyncio
-
     task = asyncio.ensure_future(work)
     on_stop(task.cancel)
     await asyncio.wait([task])
@@ -141,10 +134,6 @@ async def _until_signalled(work: Awaitable[None]) -> None:
 
 
 def _with_client[T](db: str, namespace: str, work: Callable[[Client], Awaitable[T]]) -> T:
-    import uvloop
-
-    from perdure.sdk.client import connect
-
     async def connected() -> T:
         async with connect(db, namespace=namespace) as client:
             return await work(client)
@@ -153,10 +142,6 @@ def _with_client[T](db: str, namespace: str, work: Callable[[Client], Awaitable[
 
 
 def _feed_in(module: str, name: str | None) -> Feed[Any]:
-    from perdure.api.errors import InvalidArgument
-    from perdure.cli.worker import load_module
-    from perdure.feeds import Feed
-
     feeds = {v.name: v for v in vars(load_module(module)).values() if isinstance(v, Feed)}
     if name is None and len(feeds) > 1:
         raise InvalidArgument(f"{module} has several feeds; choose with --feed: {', '.join(feeds)}")
@@ -166,8 +151,6 @@ def _feed_in(module: str, name: str | None) -> Feed[Any]:
 
 
 def _chosen(code: Feed[Any], projector: str | None) -> list[Projector]:
-    from perdure.api.errors import InvalidArgument
-
     if projector is None:
         return []
     if projector not in code.projectors:

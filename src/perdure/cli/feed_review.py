@@ -2,16 +2,21 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cyclopts import App
 
 from perdure.cli.options import Repeated
 from perdure.cli.printing import print_json, print_table, printable
 from perdure.cli.targets import HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.feeds.review import Figure, Item
+lazy from perdure.api.errors import InvalidArgument, NotFound
+lazy from perdure.feeds.operations import (
+    decide_review_item,
+    get_feed_document,
+    get_review_item,
+    list_review_items,
+)
+lazy from perdure.feeds.review import Figure, Item, Status
 
 app = App(name="review", help="See and decide review items.")
 
@@ -34,9 +39,6 @@ def list_(
     after
         The last item of the page before.
     """
-    from perdure.feeds.operations import list_review_items
-    from perdure.feeds.review import Status
-
     page = target.ask(list_review_items, feed, Status(status), after, limit)
     if target.json:
         return print_json(page)
@@ -65,9 +67,6 @@ def show(feed: str, item: str, /, *, save: Path | None = None, target: Target = 
     save
         A new file to write its source document to.
     """
-    from perdure.api.errors import InvalidArgument, NotFound
-    from perdure.feeds.operations import get_feed_document, get_review_item
-
     found = target.ask(get_review_item, feed, item)
     if save:
         if found.document is None:
@@ -99,9 +98,6 @@ def approve(
     figure
         A correction, as NAME=VALUE. Repeat it for each.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.feeds.operations import decide_review_item
-
     figures: dict[str, Figure] = {}
     for each in figure:
         name, equals, value = each.partition("=")
@@ -114,8 +110,6 @@ def approve(
 @app.command
 def reject(feed: str, item: str, /, *, note: str = "", target: Target = HERE) -> None:
     """Reject an item, for good."""
-    from perdure.feeds.operations import decide_review_item
-
     _show(target.ask(decide_review_item, feed, item, "reject", None, note), target)
 
 

@@ -3,20 +3,26 @@
 import sys
 from collections.abc import Iterator
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
+lazy import logging
+lazy from contextlib import suppress
 
 from cyclopts import App, Parameter, validators
+lazy import uvloop
 
 from perdure.cli import logs
 from perdure.cli.options import Db, Flag, Json
 from perdure.cli.printing import print_json
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
-
-if TYPE_CHECKING:
-    from perdure.isir.identifiers import Kind
-    from perdure.isir.reports import CaseReport
-    from perdure.isir.sync import Options
+lazy import perdure
+lazy from perdure.api.errors import InvalidArgument
+lazy from perdure.isir import extra
+lazy from perdure.isir.identifiers import Kind
+lazy from perdure.isir.lookup import isir_lookup
+lazy from perdure.isir.reports import CaseReport
+lazy from perdure.isir.sync import BEGINNING, CARRIERS, Options, Wanted, follow, once
 
 URL = "https://isir.justice.cz:8443/isir_public_ws/IsirWsPublicService"
 # 1 is an error, and 2 a usage error.
@@ -72,15 +78,7 @@ def sync(
     log_format
         With auto: text on a terminal, and JSON lines otherwise.
     """
-    import logging
-
-    import uvloop
-
-    from perdure.isir import extra
-
     extra.require()
-    from perdure.isir.sync import BEGINNING, CARRIERS, Options, Wanted
-
     wanted = Wanted(None if all_documents else CARRIERS, documents_since or date.min)
     options = Options(
         url,
@@ -96,9 +94,6 @@ def sync(
 
 
 async def _once(db: str, namespace: str, options: Options, json: bool) -> None:
-    import perdure
-    from perdure.isir.sync import once
-
     async with perdure.connect(db, namespace=namespace) as client:
         status, left_over = await once(client, options)
     if json:
@@ -112,12 +107,6 @@ async def _once(db: str, namespace: str, options: Options, json: bool) -> None:
 
 
 async def _follow(db: str, namespace: str, options: Options) -> None:
-    import asyncio
-    from contextlib import suppress
-
-    import perdure
-    from perdure.isir.sync import follow
-
     async with perdure.connect(db, namespace=namespace) as client:
         following = asyncio.create_task(follow(client, options))
         on_stop(following.cancel)
@@ -149,9 +138,6 @@ def lookup(
     full
         Also show creditors, entries and documents.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.isir.lookup import isir_lookup
-
     offered: dict[Kind | None, str | None] = {
         None: " ".join(identifier) or None,
         "ico": ico,

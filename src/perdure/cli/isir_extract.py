@@ -4,6 +4,8 @@ from pathlib import Path
 
 from perdure.cli.options import Json
 from perdure.cli.printing import print_json, print_table
+lazy from perdure.api.errors import InvalidArgument
+lazy from perdure.isir import extra, statements
 
 
 def extract(file: Path, /, *, json: Json = False) -> None:
@@ -14,9 +16,6 @@ def extract(file: Path, /, *, json: Json = False) -> None:
     file
         A PDF, scanned or not.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.isir import extra, statements
-
     extra.require()
     try:
         with file.open("rb") as opened:

@@ -1,14 +1,11 @@
 """`perdure migrate`."""
 
-from typing import TYPE_CHECKING
-
 from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Json
 from perdure.cli.printing import print_json
 from perdure.cli.targets import DEFAULT_DB
-
-if TYPE_CHECKING:
-    from perdure.store.database import Database
+lazy from perdure.store import schema
+lazy from perdure.store.database import Database
 
 
 def migrate(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
@@ -18,7 +15,6 @@ def migrate(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
 
     It can also run as a database user with more rights than the nodes have.
     """
-    from perdure.store import schema
 
     async def work(database: Database) -> tuple[str, int]:  # Opening it has done the work.
         return database.name, await database.read(schema.applied())

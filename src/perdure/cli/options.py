@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, Token, convert, validators
 
+lazy from perdure.core import literals
+lazy from perdure.core.time import SECOND
+
 
 def _seconds(_: type, tokens: Sequence[Token]) -> float:
-    from perdure.core import literals
-    from perdure.core.time import SECOND
-
     text = tokens[0].value.strip()
     return literals.length(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text) / SECOND
 

@@ -2,14 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy import asyncio
 
 from perdure.cli.options import Db, Json
 from perdure.cli.printing import print_json, print_table, when
 from perdure.cli.targets import DEFAULT_DB
-
-if TYPE_CHECKING:
-    from perdure.operator.restores import Restore
+lazy from perdure.operator import restores
+lazy from perdure.operator.backups import back_up
+lazy from perdure.operator.restores import Restore
 
 UNRECORDED = "Health will not show it: the database takes no writes, or has an older schema."
 NEXT = """
@@ -28,10 +28,6 @@ def backup(folder: Path, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
     folder
         A new folder for this backup.
     """
-    import asyncio
-
-    from perdure.operator.backups import back_up
-
     made = asyncio.run(back_up(db, folder))
     if json:
         print_json(made)
@@ -52,10 +48,7 @@ def restore(folder: Path, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None
     folder
         What `perdure backup` wrote.
     """
-    import asyncio
-
     import perdure.server.catalogue  # noqa: F401 - It registers the parts.
-    from perdure.operator import restores
 
     result = asyncio.run(restores.restore(folder, db))
     _report(result, json, f"Restored {result.database}", NEXT)
@@ -73,10 +66,7 @@ def rehearse_restore(
     into
         An empty database, which is left to you afterwards. SQLite can use a temporary file.
     """
-    import asyncio
-
     import perdure.server.catalogue  # noqa: F401 - It registers the parts.
-    from perdure.operator import restores
 
     result = asyncio.run(restores.rehearse(folder, db, into))
     following = "Health now shows this rehearsal." if result.recorded else UNRECORDED

@@ -2,19 +2,22 @@
 
 import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
+lazy import gc
 
 from cyclopts import Parameter, validators
+lazy import uvloop
 
 from perdure.cli import logs
 from perdure.cli.options import Port, Repeated
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB
 from perdure.core import limits
-
-if TYPE_CHECKING:
-    from perdure.engine import Settings
-    from perdure.server import Exposure
+lazy from perdure.core.topology import Topology
+lazy from perdure.engine import Engine, Settings
+lazy from perdure.server import Exposure, listen
+lazy from perdure.store import is_missing_file
 
 log = logging.getLogger("perdure.server")
 
@@ -69,12 +72,6 @@ def serve(
     log_format
         With auto: text on a terminal, and JSON lines otherwise.
     """
-    import uvloop
-
-    from perdure.core.topology import Topology
-    from perdure.engine import Settings
-    from perdure.server import Exposure
-
     logs.configure(log_level, log_format)
     exposure = Exposure(allowed_host, tls_cert, tls_key, tls_client_ca)
     settings = Settings(suggest_continue_as_new_events, Topology.of_server(role, shape), redis)
@@ -82,13 +79,6 @@ def serve(
 
 
 async def _serve(db: str, host: str, port: int, exposure: Exposure, settings: Settings) -> None:
-    import asyncio
-    import gc
-
-    from perdure.engine import Engine
-    from perdure.server import listen
-    from perdure.store import is_missing_file
-
     if is_missing_file(db):  # Refuse before it is created.
         exposure.refuse_if_public(host, db)
     stop = asyncio.Event()

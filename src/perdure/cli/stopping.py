@@ -2,11 +2,10 @@
 
 import signal
 from collections.abc import Callable
+lazy import asyncio
 
 
 def on_stop(react: Callable[[], object]) -> None:
     """At each SIGINT or SIGTERM, on the running event loop."""
-    import asyncio
-
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, react)

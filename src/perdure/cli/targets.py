@@ -5,18 +5,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
+lazy import asyncio
 
 from cyclopts import Parameter
+lazy import httpx
 
 from perdure.api.errors import InvalidArgument
 from perdure.cli.options import Flag
 from perdure.cli.servers import Connection, Server, locate
 from perdure.operator.operations import Operation, Operator
-
-if TYPE_CHECKING:
-    import httpx
-
+lazy from perdure.engine import Engine, Settings
+lazy from perdure.operator.desk import LocalOperator
+lazy from perdure.operator.remote import RemoteOperator
 
 DEFAULT_DB = "perdure.db"
 
@@ -62,8 +63,6 @@ class Target:
             with closing(Connection(self.server(), self.namespace, self.api_key)) as connection:
                 yield connection
             return
-        import asyncio
-
         with asyncio.Runner() as runner:
             stack = AsyncExitStack()
             operator = runner.run(stack.enter_async_context(self.connect()))
@@ -74,7 +73,6 @@ class Target:
 
     def work[R](self, job: Callable[[Operator], Awaitable[R]], *, redis: str | None = None) -> R:
         """For long work, which may wait for other things too."""
-        import asyncio
 
         async def run() -> R:
             async with self.connect(redis) as operator:
@@ -95,14 +93,9 @@ class Target:
     async def connect(self, redis: str | None = None) -> AsyncIterator[Operator]:
         self.check()
         if self.address:
-            from perdure.operator.remote import RemoteOperator
-
             async with self.http_client() as client:
                 yield RemoteOperator(client, self.namespace, self.api_key)
             return
-        from perdure.engine import Engine, Settings
-        from perdure.operator.desk import LocalOperator
-
         engine = await Engine.open(self.db or DEFAULT_DB, Settings(redis_url=redis, visiting=True))
         try:
             yield LocalOperator(engine, self.namespace, in_process=True)
@@ -113,8 +106,6 @@ class Target:
         return locate(self.address or "", self.tls_ca, self.tls_client_cert, self.tls_client_key)
 
     def http_client(self) -> httpx.AsyncClient:
-        import httpx
-
         server = self.server()
         # Plain HTTP has no use for the system's authorities, which are slow to load.
         tls = server.tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,7 +1,7 @@
 """`perdure token`."""
 
 import sys
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cyclopts import App
 
@@ -9,9 +9,14 @@ from perdure.cli.databases import on_database
 from perdure.cli.options import Db, Flag, Json, Repeated
 from perdure.cli.printing import Record, print_json, print_table, timestamp
 from perdure.cli.targets import DEFAULT_DB
-
-if TYPE_CHECKING:
-    from perdure.core.credentials import Credential
+lazy from perdure.api.errors import InvalidArgument
+lazy from perdure.core.credentials import Credential, Role, check_name
+lazy from perdure.engine import credentials
+lazy from perdure.engine.namespaces import DEFAULT
+lazy from perdure.store import is_missing_file
+lazy from perdure.store.credentials import load_all
+lazy from perdure.store.database import Database
+lazy from perdure.store.schema import Leave
 
 app = App(name="token", help="Create, list and revoke the tokens that callers of a server present.")
 
@@ -39,14 +44,6 @@ def create(
     all_namespaces
         Make it valid in every namespace, later ones included.
     """
-    from perdure.api.errors import InvalidArgument
-    from perdure.core.credentials import Role, check_name
-    from perdure.engine import credentials
-    from perdure.engine.namespaces import DEFAULT
-    from perdure.store import is_missing_file
-    from perdure.store.database import Database
-    from perdure.store.schema import Leave
-
     if namespace and all_namespaces:
         raise InvalidArgument(
             "give --namespace or --all-namespaces, not both (check PERDURE_* variables too)"
@@ -75,9 +72,7 @@ def create(
 @app.command(name="list")
 def list_tokens(*, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """List every token, revoked ones included. Secrets are not stored, so none is shown."""
-    from perdure.store import credentials
-
-    found = on_database(db, lambda database: database.read(credentials.load_all()))
+    found = on_database(db, lambda database: database.read(load_all()))
     if json:
         print_json([_record(each) for each in found])
     else:
@@ -94,8 +89,6 @@ def revoke(token: str, /, *, db: Db = DEFAULT_DB, json: Json = False) -> None:
     token
         Its name, its ID or its secret.
     """
-    from perdure.engine import credentials
-
     revoked = on_database(db, lambda database: credentials.revoke(database, token))
     if json:
         print_json(_record(revoked))

@@ -1,10 +1,13 @@
 """`perdure repair-pass`, `rebuild-projections` and `prune`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
+lazy import asyncio
 
 import msgspec
 from cyclopts import Parameter, validators
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from perdure.api.errors import Unavailable
 from perdure.api.vocabulary import ORPHANS
@@ -15,9 +18,6 @@ from perdure.cli.targets import HERE, Target
 from perdure.operator import passes, routes
 from perdure.operator.operations import Operator
 from perdure.operator.reports.upkeep import MOST_RUNS, RepairPass
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 
 def repair_pass(
@@ -41,7 +41,6 @@ def repair_pass(
     every
         The time between two passes of a loop, as in 30s or 5m.
     """
-    import asyncio
 
     async def once(operator: Operator) -> RepairPass:
         return await passes.whole_repair(operator, run_id, instance_id)
@@ -167,9 +166,6 @@ def prune(*, dry_run: Flag = False, target: Target = HERE) -> None:
 
 
 def _progress() -> Progress:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)

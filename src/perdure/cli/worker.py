@@ -10,18 +10,26 @@ from collections.abc import Awaitable
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
+lazy import asyncio
 
 from cyclopts import Parameter, validators
+lazy import uvloop
+lazy from prometheus_client import REGISTRY, start_http_server
 
 from perdure.cli import logs
 from perdure.cli.options import Port
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, Target
-
-if TYPE_CHECKING:
-    from perdure.sdk.client import Client, Connecting
-    from perdure.sdk.worker import WorkerOptions
+lazy from perdure.api.errors import PerdureError, Unavailable
+lazy from perdure.sdk.activity_tasks import THREAD_NAME
+lazy from perdure.sdk.client import Client, Connecting, connect
+lazy from perdure.sdk.errors import DefinitionError
+lazy from perdure.sdk.meters import WorkerCollector
+lazy from perdure.sdk.polling import COMPLAINT_INTERVAL_S, MAX_PAUSE_S
+lazy from perdure.sdk.remote import Misconfigured
+lazy from perdure.sdk.tls import Tls
+lazy from perdure.sdk.worker import Worker, WorkerOptions, catalogue
 
 log = logging.getLogger("perdure.worker")
 
@@ -100,13 +108,6 @@ def worker(
     log_format
         With auto: text on a terminal, and JSON lines otherwise.
     """
-    import uvloop
-
-    from perdure.sdk.client import connect
-    from perdure.sdk.errors import DefinitionError
-    from perdure.sdk.tls import Tls
-    from perdure.sdk.worker import catalogue
-
     Target(db, address).check()
     tls = None
     if tls_ca or tls_client_cert or tls_client_key or tls_server_name:
@@ -144,11 +145,6 @@ def as_grpc(address: str, *, has_tls: bool) -> str:
 
 
 def _serve_metrics(host: str, port: int) -> None:
-    from prometheus_client import REGISTRY, start_http_server
-
-    from perdure.api.errors import PerdureError
-    from perdure.sdk.meters import WorkerCollector
-
     REGISTRY.register(WorkerCollector())
     try:
         start_http_server(port, host)
@@ -157,8 +153,6 @@ def _serve_metrics(host: str, port: int) -> None:
 
 
 def load_module(name: str) -> ModuleType:
-    from perdure.sdk.errors import DefinitionError
-
     root, dotted = Path.cwd(), name
     if name.endswith(".py") or os.sep in name:
         path = Path(os.path.abspath(name.removesuffix(".py")))
@@ -178,12 +172,6 @@ def load_module(name: str) -> ModuleType:
 
 async def _reach(connecting: Connecting, address: str) -> Client:
     """Wait for a server that is away, as a running worker would. A refusal is raised."""
-    import asyncio
-
-    from perdure.api.errors import Unavailable
-    from perdure.sdk.polling import COMPLAINT_INTERVAL_S, MAX_PAUSE_S
-    from perdure.sdk.remote import Misconfigured
-
     complain_at = 0.0
     while True:
         try:
@@ -205,10 +193,6 @@ async def _work(
     modules: list[ModuleType],
     options: WorkerOptions,
 ) -> None:
-    import asyncio
-
-    from perdure.sdk.worker import Worker
-
     opening, stop = asyncio.ensure_future(connecting), asyncio.Event()
     running: Worker | None = None
 
@@ -235,8 +219,6 @@ async def _work(
 
 def _leave_stuck_threads() -> None:
     """Python would wait for ever for a thread whose activity has been handed to another worker."""
-    from perdure.sdk.activity_tasks import THREAD_NAME
-
     for thread in threading.enumerate():
         if thread.name.startswith(THREAD_NAME):
             thread.join(0.5)

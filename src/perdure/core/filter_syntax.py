@@ -1,13 +1,11 @@
 """The grammar of filters, and errors that point at the place."""
 
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+
+lazy from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from perdure.api.errors import InvalidArgument
 from perdure.core import limits, literals
-
-if TYPE_CHECKING:
-    from lark import Lark, Token, Tree
 
 GRAMMAR = r"""
 start: [either] [group_by] [order_by]
@@ -76,8 +74,6 @@ _HINTS = {
 @lru_cache(maxsize=32)
 def read(text: str) -> Tree[Token]:
     """The syntax tree, which callers share and so must not change."""
-    from lark import UnexpectedCharacters, UnexpectedToken
-
     if len(text) > limits.FILTER_CHARACTERS:
         raise InvalidArgument(
             f"the filter is {len(text)} characters long; the limit is {limits.FILTER_CHARACTERS}"
@@ -118,7 +114,5 @@ def _describe(terminals: set[str]) -> str:
 
 @cache
 def _parser() -> Lark:
-    from lark import Lark  # Most processes never filter, and need not wait for this.
-
     # The default lexer would read "ANDROID" as AND wherever no name can stand.
     return Lark(GRAMMAR, parser="lalr", lexer="basic")

@@ -12,7 +12,9 @@ import math
 import re
 import sys
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+lazy from lark import Token
 
 from perdure.api.errors import InvalidArgument
 from perdure.core import filter_syntax, limits, literals, versions
@@ -39,9 +41,6 @@ from perdure.core.conditions import (
     opposite,
 )
 from perdure.core.time import DAY
-
-if TYPE_CHECKING:
-    from lark import Token
 
 Clause = Literal["ORDER BY", "GROUP BY"]
 

@@ -1,10 +1,7 @@
 """Instants and spans of time, as whole nanoseconds. Zero means "none"."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from google.protobuf.duration_pb2 import Duration
-    from google.protobuf.timestamp_pb2 import Timestamp
+lazy from google.protobuf.duration_pb2 import Duration
+lazy from google.protobuf.timestamp_pb2 import Timestamp
 
 type Instant = int
 type Nanos = int

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from msgspec import Struct
 from temporalio.api.common.v1 import WorkflowExecution
@@ -41,10 +41,7 @@ from perdure.core.records import (
 )
 from perdure.core.routing import Routing
 from perdure.core.time import SECOND, Instant
-
-if TYPE_CHECKING:
-    from perdure.core.attributes import Types
-
+lazy from perdure.core.attributes import Types
 
 # An activity, timer or child has the ID of the event that made it. Other items count from here.
 FIRST_FREE_ID = 1 << 32

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, NoReturn, Self, overload
+from typing import Any, Concatenate, NoReturn, Self, overload
 
 from perdure.api.errors import InvalidArgument, Unavailable
 from perdure.core import breaker
@@ -26,9 +26,7 @@ from perdure.feeds.review import ReviewQueue
 from perdure.feeds.status import FeedStatus, status_of
 from perdure.feeds.tables import Table
 from perdure.feeds.topics import Topics
-
-if TYPE_CHECKING:
-    from perdure.sdk.client import Client
+lazy from perdure.sdk.client import Client
 
 log = logging.getLogger("perdure.feeds")
 

@@ -4,7 +4,7 @@ import sys
 import traceback
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import msgspec
 from msgspec import Struct
@@ -18,9 +18,7 @@ from perdure.engine.node import Node
 from perdure.feeds.events import Cursor, EventId
 from perdure.operator.desk import Desk
 from perdure.store.database import Plan, fetch
-
-if TYPE_CHECKING:
-    from perdure.sdk.client import Client
+lazy from perdure.sdk.client import Client
 
 type Place = Client | Desk
 

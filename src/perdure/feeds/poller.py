@@ -10,7 +10,7 @@ import logging
 from collections.abc import AsyncIterator, Coroutine, Iterable
 from contextlib import asynccontextmanager, suppress
 from random import uniform
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -23,10 +23,8 @@ from perdure.feeds.home import Fault, FeedState, Home, nanos
 from perdure.feeds.projectors import Projections
 from perdure.feeds.tenure import Tenure, holding
 from perdure.store.database import Plan
-
-if TYPE_CHECKING:
-    from perdure.feeds.feed import Feed
-    from perdure.sdk.client import Client
+lazy from perdure.feeds.feed import Feed
+lazy from perdure.sdk.client import Client
 
 log = logging.getLogger("perdure.feeds")
 

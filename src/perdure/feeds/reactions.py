@@ -10,7 +10,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -26,11 +26,9 @@ from perdure.feeds.home import OF_FEED, Fault, Home, Progress, Sending, encode
 from perdure.feeds.tenure import Stretch, Tenure, moved
 from perdure.store.database import Plan, change, fetch
 from perdure.store.workflows import load_receipts
-
-if TYPE_CHECKING:
-    from perdure.sdk.client import Client
-    from perdure.sdk.messages import Signal
-    from perdure.sdk.options import StartOptions
+lazy from perdure.sdk.client import Client
+lazy from perdure.sdk.messages import Signal, name_of, write_signal
+lazy from perdure.sdk.options import StartOptions
 
 log = logging.getLogger("perdure.feeds")
 
@@ -82,7 +80,6 @@ def start[*Args](
 
 def signal(id: str, signal: Signal[Any] | str, value: object = None) -> Action:
     """Signal the running workflow with this ID."""
-    from perdure.sdk.messages import name_of, write_signal
 
     def describe(client: Client, _: str) -> Request:
         request = rpc.SignalWorkflowExecutionRequest(
@@ -106,7 +103,6 @@ def signal_with_start[*Args](
     value: object = None,
 ) -> Action:
     """As `Client.signal_with_start`."""
-    from perdure.sdk.messages import name_of, write_signal
 
     def describe(client: Client, _: str) -> Request:
         request = rpc.SignalWithStartWorkflowExecutionRequest(signal_name=name_of(signal))

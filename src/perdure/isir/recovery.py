@@ -5,6 +5,7 @@ from perdure.feeds import Stopped, poller
 from perdure.feeds.recovery import every_home
 from perdure.isir import extra, records
 from perdure.operator.recovery import Part, register
+lazy from perdure.isir.builtin import feed
 
 
 async def rebuild(engine: Engine) -> str:
@@ -13,8 +14,6 @@ async def rebuild(engine: Engine) -> str:
         return "there is no copy of the register"
     if extra.missing():
         return "the next `perdure isir sync` builds its projection: that needs perdure[isir]"
-    from perdure.isir.builtin import feed
-
     stops = []
     for home in homes:
         try:

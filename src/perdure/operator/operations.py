@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Protocol,
@@ -25,9 +24,7 @@ import msgspec
 from perdure.api.errors import InvalidArgument
 from perdure.core import topology
 from perdure.core.credentials import Role
-
-if TYPE_CHECKING:
-    from perdure.operator.desk import Desk
+lazy from perdure.operator.desk import Desk
 
 type Function[**P, R] = Callable[Concatenate[Desk, P], Awaitable[R]]
 

@@ -5,8 +5,7 @@ command that asks a server does not wait for those imports. The type checker sti
 to the function's own signature.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from perdure.core.credentials import Role
 from perdure.core.topology import APPLICATIONS, HISTORY_READERS, LISTERS
@@ -24,47 +23,30 @@ from perdure.operator.reports import (
     upkeep,
     workers,
 )
-
-
-class _Package:
-    """It imports a module when that is first named."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, name: str) -> object:
-        module = importlib.import_module(f"{self._name}.{name}")
-        return _Package(module.__name__) if hasattr(module, "__path__") else module
-
-
-if TYPE_CHECKING:
-    import perdure.operator.attributes
-    import perdure.operator.builds
-    import perdure.operator.callers
-    import perdure.operator.doctor
-    import perdure.operator.health
-    import perdure.operator.namespaces
-    import perdure.operator.nodes
-    import perdure.operator.projections
-    import perdure.operator.queue_controls
-    import perdure.operator.queues
-    import perdure.operator.repair
-    import perdure.operator.retention
-    import perdure.operator.runs.commands
-    import perdure.operator.runs.contracts
-    import perdure.operator.runs.details
-    import perdure.operator.runs.export
-    import perdure.operator.runs.history
-    import perdure.operator.runs.listing
-    import perdure.operator.runs.timeline
-    import perdure.operator.runs.why
-    import perdure.operator.schedules
-    import perdure.operator.series
-    import perdure.operator.stats
-    import perdure.operator.workers  # noqa: F401
-    from perdure import operator
-else:
-    operator = _Package("perdure.operator")
+lazy import perdure.operator.attributes
+lazy import perdure.operator.builds
+lazy import perdure.operator.callers
+lazy import perdure.operator.doctor
+lazy import perdure.operator.health
+lazy import perdure.operator.namespaces
+lazy import perdure.operator.nodes
+lazy import perdure.operator.projections
+lazy import perdure.operator.queue_controls
+lazy import perdure.operator.queues
+lazy import perdure.operator.repair
+lazy import perdure.operator.retention
+lazy import perdure.operator.runs.commands
+lazy import perdure.operator.runs.contracts
+lazy import perdure.operator.runs.details
+lazy import perdure.operator.runs.export
+lazy import perdure.operator.runs.history
+lazy import perdure.operator.runs.listing
+lazy import perdure.operator.runs.timeline
+lazy import perdure.operator.runs.why
+lazy import perdure.operator.schedules
+lazy import perdure.operator.series
+lazy import perdure.operator.stats
+lazy import perdure.operator.workers
 
 
 def _of_run(method: str, tail: str = "", in_console: str | None = None) -> list[str]:
@@ -80,51 +62,51 @@ def _of_run(method: str, tail: str = "", in_console: str | None = None) -> list[
 # Runs
 
 list_runs = declare(
-    lambda: operator.runs.listing.list_runs,
+    lambda: perdure.operator.runs.listing.list_runs,
     runs.RunList,
     "GET /api/workflows",
     "GET /waterline/api/instances",
     served_by=LISTERS,
 )
 list_workflow_runs = declare(
-    lambda: operator.runs.listing.list_workflow_runs,
+    lambda: perdure.operator.runs.listing.list_workflow_runs,
     runs.RunChain,
     "GET /api/workflows/{workflow_id}/runs",
     "GET /waterline/api/instances/{workflow_id}/runs",
     served_by=LISTERS,
 )
 describe_run = declare(
-    lambda: operator.runs.details.describe_run,
+    lambda: perdure.operator.runs.details.describe_run,
     runs.RunDetail,
     *_of_run("GET"),
     served_by=APPLICATIONS,
 )
 explain_run = declare(
-    lambda: operator.runs.why.explain_run,
+    lambda: perdure.operator.runs.why.explain_run,
     runs.Diagnosis,
     *_of_run("GET", "/debug"),
     served_by=APPLICATIONS,
 )
 read_history = declare(
-    lambda: operator.runs.history.read_history,
+    lambda: perdure.operator.runs.history.read_history,
     histories.HistoryPage,
     *_of_run("GET", "/history"),
     served_by=HISTORY_READERS,
 )
 read_timeline = declare(
-    lambda: operator.runs.timeline.read_timeline,
+    lambda: perdure.operator.runs.timeline.read_timeline,
     histories.Timeline,
     *_of_run("GET", "/timeline"),
     served_by=HISTORY_READERS,
 )
 export_history = declare(
-    lambda: operator.runs.export.export_history,
+    lambda: perdure.operator.runs.export.export_history,
     histories.Export,
     *_of_run("GET", "/history/export", "/history-export"),
     served_by=HISTORY_READERS,
 )
 start_run = declare(
-    lambda: operator.runs.commands.start_run,
+    lambda: perdure.operator.runs.commands.start_run,
     commands.Started,
     "POST /api/workflows",
     "POST /waterline/api/instances",
@@ -133,20 +115,20 @@ start_run = declare(
     status=lambda reply: 201 if reply.outcome == "started_new" else 200,
 )
 signal_run = declare(
-    lambda: operator.runs.commands.signal_run,
+    lambda: perdure.operator.runs.commands.signal_run,
     commands.Outcome,
     *_of_run("POST", "/signal/{name}"),
     needs=Role.CLIENT,
     served_by=APPLICATIONS,
 )
 query_run = declare(
-    lambda: operator.runs.commands.query_run,
+    lambda: perdure.operator.runs.commands.query_run,
     commands.Answer,
     *_of_run("POST", "/query/{name}"),
     served_by=APPLICATIONS,
 )
 update_run = declare(
-    lambda: operator.runs.commands.update_run,
+    lambda: perdure.operator.runs.commands.update_run,
     commands.Updated,
     *_of_run("POST", "/update/{name}"),
     needs=Role.CLIENT,
@@ -154,38 +136,38 @@ update_run = declare(
     status=lambda reply: {"completed": 200, "failed": 422}.get(reply.update_status, 202),
 )
 cancel_run = declare(
-    lambda: operator.runs.commands.cancel_run,
+    lambda: perdure.operator.runs.commands.cancel_run,
     commands.Outcome,
     *_of_run("POST", "/cancel"),
     needs=Role.CLIENT,
 )
 terminate_run = declare(
-    lambda: operator.runs.commands.terminate_run,
+    lambda: perdure.operator.runs.commands.terminate_run,
     commands.Outcome,
     *_of_run("POST", "/terminate"),
     needs=Role.OPERATOR,
 )
 reset_run = declare(
-    lambda: operator.runs.commands.reset_run,
+    lambda: perdure.operator.runs.commands.reset_run,
     commands.Outcome,
     *_of_run("POST", "/reset"),
     needs=Role.OPERATOR,
 )
 archive_run = declare(
-    lambda: operator.runs.commands.archive_run,
+    lambda: perdure.operator.runs.commands.archive_run,
     commands.Outcome,
     *_of_run("POST", "/archive"),
     needs=Role.OPERATOR,
     audits="workflow_id",
 )
 read_contract = declare(
-    lambda: operator.runs.contracts.read_contract,
+    lambda: perdure.operator.runs.contracts.read_contract,
     commands.ContractReport,
     *_of_run("GET", "/contract"),
     served_by=APPLICATIONS,
 )
 backfill_contracts = declare(
-    lambda: operator.runs.contracts.backfill_contracts,
+    lambda: perdure.operator.runs.contracts.backfill_contracts,
     commands.Backfill,
     "POST /api/system/command-contracts/backfill",
     needs=Role.OPERATOR,
@@ -195,97 +177,101 @@ backfill_contracts = declare(
 # Queues and workers
 
 list_task_queues = declare(
-    lambda: operator.queues.list_task_queues, queues.QueueList, "GET /api/task-queues"
+    lambda: perdure.operator.queues.list_task_queues, queues.QueueList, "GET /api/task-queues"
 )
 describe_task_queue = declare(
-    lambda: operator.queues.describe_task_queue, queues.QueueDetail, "GET /api/task-queues/{name}"
+    lambda: perdure.operator.queues.describe_task_queue,
+    queues.QueueDetail,
+    "GET /api/task-queues/{name}",
 )
 limit_task_queue = declare(
-    lambda: operator.queue_controls.limit_task_queue,
+    lambda: perdure.operator.queue_controls.limit_task_queue,
     queues.QueueDetail,
     "POST /api/task-queues/{name}/limits",
     needs=Role.OPERATOR,
     audits="name",
 )
 get_namespace_limits = declare(
-    lambda: operator.queue_controls.get_namespace_limits,
+    lambda: perdure.operator.queue_controls.get_namespace_limits,
     queues.NamespaceLimits,
     "GET /api/task-limits",
 )
 limit_namespace = declare(
-    lambda: operator.queue_controls.limit_namespace,
+    lambda: perdure.operator.queue_controls.limit_namespace,
     queues.NamespaceLimits,
     "POST /api/task-limits",
     needs=Role.OPERATOR,
     audits="",
 )
 pause_task_queue = declare(
-    lambda: operator.queue_controls.pause_task_queue,
+    lambda: perdure.operator.queue_controls.pause_task_queue,
     queues.QueueDetail,
     "POST /api/task-queues/{name}/pause",
     needs=Role.OPERATOR,
     audits="name",
 )
 resume_task_queue = declare(
-    lambda: operator.queue_controls.resume_task_queue,
+    lambda: perdure.operator.queue_controls.resume_task_queue,
     queues.QueueDetail,
     "POST /api/task-queues/{name}/resume",
     needs=Role.OPERATOR,
     audits="name",
 )
 set_breaker = declare(
-    lambda: operator.queue_controls.set_breaker,
+    lambda: perdure.operator.queue_controls.set_breaker,
     queues.QueueDetail,
     "POST /api/task-queues/{name}/breakers",
     needs=Role.OPERATOR,
     audits="name",
 )
 remove_breaker = declare(
-    lambda: operator.queue_controls.remove_breaker,
+    lambda: perdure.operator.queue_controls.remove_breaker,
     queues.QueueDetail,
     "POST /api/task-queues/{name}/breakers/remove",
     needs=Role.OPERATOR,
     audits="name",
 )
 list_builds = declare(
-    lambda: operator.builds.list_builds, workers.BuildList, "GET /api/task-queues/{name}/build-ids"
+    lambda: perdure.operator.builds.list_builds,
+    workers.BuildList,
+    "GET /api/task-queues/{name}/build-ids",
 )
 drain_build = declare(
-    lambda: operator.builds.drain_build,
+    lambda: perdure.operator.builds.drain_build,
     workers.BuildState,
     "POST /api/task-queues/{name}/build-ids/drain",
     needs=Role.OPERATOR,
     audits="name",
 )
 resume_build = declare(
-    lambda: operator.builds.resume_build,
+    lambda: perdure.operator.builds.resume_build,
     workers.BuildState,
     "POST /api/task-queues/{name}/build-ids/resume",
     needs=Role.OPERATOR,
     audits="name",
 )
 promote_build = declare(
-    lambda: operator.builds.promote_build,
+    lambda: perdure.operator.builds.promote_build,
     workers.BuildState,
     "POST /api/task-queues/{name}/build-ids/promote",
     needs=Role.OPERATOR,
     audits="name",
 )
 list_workers = declare(
-    lambda: operator.workers.list_workers,
+    lambda: perdure.operator.workers.list_workers,
     workers.WorkerList,
     "GET /api/workers",
     "GET /waterline/api/workers",
     served_by=ANY_NODE,
 )
 describe_worker = declare(
-    lambda: operator.workers.describe_worker,
+    lambda: perdure.operator.workers.describe_worker,
     workers.WorkerReport,
     "GET /api/workers/{worker_id}",
     served_by=ANY_NODE,
 )
 forget_worker = declare(
-    lambda: operator.workers.forget_worker,
+    lambda: perdure.operator.workers.forget_worker,
     workers.WorkerReport,
     "DELETE /api/workers/{worker_id}",
     needs=Role.OPERATOR,
@@ -295,33 +281,33 @@ forget_worker = declare(
 # Schedules
 
 list_schedules = declare(
-    lambda: operator.schedules.list_schedules, schedules.ScheduleList, "GET /api/schedules"
+    lambda: perdure.operator.schedules.list_schedules, schedules.ScheduleList, "GET /api/schedules"
 )
 describe_schedule = declare(
-    lambda: operator.schedules.describe_schedule,
+    lambda: perdure.operator.schedules.describe_schedule,
     schedules.ScheduleReport,
     "GET /api/schedules/{schedule_id}",
 )
 pause_schedule = declare(
-    lambda: operator.schedules.pause_schedule,
+    lambda: perdure.operator.schedules.pause_schedule,
     schedules.ScheduleReport,
     "POST /api/schedules/{schedule_id}/pause",
     needs=Role.OPERATOR,
 )
 resume_schedule = declare(
-    lambda: operator.schedules.resume_schedule,
+    lambda: perdure.operator.schedules.resume_schedule,
     schedules.ScheduleReport,
     "POST /api/schedules/{schedule_id}/resume",
     needs=Role.OPERATOR,
 )
 trigger_schedule = declare(
-    lambda: operator.schedules.trigger_schedule,
+    lambda: perdure.operator.schedules.trigger_schedule,
     schedules.Triggered,
     "POST /api/schedules/{schedule_id}/trigger",
     needs=Role.OPERATOR,
 )
 delete_schedule = declare(
-    lambda: operator.schedules.delete_schedule,
+    lambda: perdure.operator.schedules.delete_schedule,
     schedules.ScheduleReport,
     "DELETE /api/schedules/{schedule_id}",
     needs=Role.OPERATOR,
@@ -330,51 +316,51 @@ delete_schedule = declare(
 # Namespaces
 
 list_namespaces = declare(
-    lambda: operator.namespaces.list_namespaces,
+    lambda: perdure.operator.namespaces.list_namespaces,
     namespaces.NamespaceList,
     "GET /api/namespaces",
     node_wide=True,
 )
 describe_namespace = declare(
-    lambda: operator.namespaces.describe_namespace,
+    lambda: perdure.operator.namespaces.describe_namespace,
     namespaces.NamespaceReport,
     "GET /api/namespaces/{name}",
     node_wide=True,
 )
 create_namespace = declare(
-    lambda: operator.namespaces.create_namespace,
+    lambda: perdure.operator.namespaces.create_namespace,
     namespaces.NamespaceReport,
     "POST /api/namespaces",
     needs=Role.ADMIN,
     node_wide=True,
 )
 update_namespace = declare(
-    lambda: operator.namespaces.update_namespace,
+    lambda: perdure.operator.namespaces.update_namespace,
     namespaces.NamespaceReport,
     "PUT /api/namespaces/{name}",
     needs=Role.ADMIN,
     node_wide=True,
 )
 delete_namespace = declare(
-    lambda: operator.namespaces.delete_namespace,
+    lambda: perdure.operator.namespaces.delete_namespace,
     namespaces.NamespaceReport,
     "DELETE /api/namespaces/{name}",
     needs=Role.ADMIN,
     node_wide=True,
 )
 list_search_attributes = declare(
-    lambda: operator.attributes.list_search_attributes,
+    lambda: perdure.operator.attributes.list_search_attributes,
     namespaces.Attributes,
     "GET /api/search-attributes",
 )
 add_search_attribute = declare(
-    lambda: operator.attributes.add_search_attribute,
+    lambda: perdure.operator.attributes.add_search_attribute,
     namespaces.Attributes,
     "POST /api/search-attributes",
     needs=Role.ADMIN,
 )
 remove_search_attribute = declare(
-    lambda: operator.attributes.remove_search_attribute,
+    lambda: perdure.operator.attributes.remove_search_attribute,
     namespaces.Attributes,
     "DELETE /api/search-attributes/{name}",
     needs=Role.ADMIN,
@@ -383,7 +369,7 @@ remove_search_attribute = declare(
 # Health and the cluster
 
 read_health = declare(
-    lambda: operator.health.read_health,
+    lambda: perdure.operator.health.read_health,
     health.Health,
     "GET /api/system/health",
     "GET /waterline/api/v2/health",
@@ -391,7 +377,7 @@ read_health = declare(
     status=lambda reply: 503 if reply.status == "error" else 200,
 )
 read_stats = declare(
-    lambda: operator.stats.read_stats,
+    lambda: perdure.operator.stats.read_stats,
     metrics.Stats,
     "GET /api/system/operator-metrics",
     "GET /waterline/api/stats",
@@ -399,14 +385,14 @@ read_stats = declare(
     status=lambda reply: 200 if reply.available else 503,
 )
 read_series = declare(
-    lambda: operator.series.read_series,
+    lambda: perdure.operator.series.read_series,
     metrics.Series,
     "GET /api/system/series",
     "GET /waterline/api/series",
     served_by=ANY_NODE,
 )
 diagnose = declare(
-    lambda: operator.doctor.diagnose,
+    lambda: perdure.operator.doctor.diagnose,
     health.Checkup,
     "GET /api/system/doctor",
     needs=Role.OPERATOR,
@@ -414,7 +400,7 @@ diagnose = declare(
     node_wide=True,
 )
 list_nodes = declare(
-    lambda: operator.nodes.list_nodes,
+    lambda: perdure.operator.nodes.list_nodes,
     nodes.NodeList,
     "GET /api/cluster/nodes",
     "GET /waterline/api/nodes",
@@ -422,14 +408,14 @@ list_nodes = declare(
     node_wide=True,
 )
 cluster_info = declare(
-    lambda: operator.nodes.cluster_info,
+    lambda: perdure.operator.nodes.cluster_info,
     dict[str, Any],
     "GET /api/cluster/info",
     served_by=ANY_NODE,
     node_wide=True,
 )
 describe_caller = declare(
-    lambda: operator.callers.describe_caller,
+    lambda: perdure.operator.callers.describe_caller,
     nodes.CallerReport,
     "GET /api/whoami",
     served_by=ANY_NODE,
@@ -439,17 +425,17 @@ describe_caller = declare(
 # Upkeep
 
 repair_status = declare(
-    lambda: operator.repair.repair_status, upkeep.RepairStatus, "GET /api/system/repair"
+    lambda: perdure.operator.repair.repair_status, upkeep.RepairStatus, "GET /api/system/repair"
 )
 repair_pass = declare(
-    lambda: operator.repair.repair_pass,
+    lambda: perdure.operator.repair.repair_pass,
     upkeep.RepairPass,
     "POST /api/system/repair/pass",
     needs=Role.ADMIN,
     audits="",
 )
 repair_workflow = declare(
-    lambda: operator.repair.repair_workflow,
+    lambda: perdure.operator.repair.repair_workflow,
     upkeep.RunRepair,
     "POST /api/workflows/{workflow_id}/repair",
     "POST /waterline/api/instances/{workflow_id}/repair",
@@ -457,24 +443,26 @@ repair_workflow = declare(
     audits="workflow_id",
 )
 rebuild_projections = declare(
-    lambda: operator.projections.rebuild_projections,
+    lambda: perdure.operator.projections.rebuild_projections,
     upkeep.Rebuild,
     "POST /api/system/projections/rebuild",
     needs=Role.ADMIN,
     audits="",
 )
 retention_status = declare(
-    lambda: operator.retention.retention_status, upkeep.RetentionStatus, "GET /api/system/retention"
+    lambda: perdure.operator.retention.retention_status,
+    upkeep.RetentionStatus,
+    "GET /api/system/retention",
 )
 set_retention = declare(
-    lambda: operator.retention.set_retention,
+    lambda: perdure.operator.retention.set_retention,
     upkeep.RetentionStatus,
     "POST /api/system/retention",
     needs=Role.ADMIN,
     audits="",
 )
 retention_pass = declare(
-    lambda: operator.retention.retention_pass,
+    lambda: perdure.operator.retention.retention_pass,
     upkeep.RetentionPass,
     "POST /api/system/retention/pass",
     needs=Role.ADMIN,

@@ -6,7 +6,6 @@ Each method is the async one, with its signature and its documentation, and wait
 from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import (
-    TYPE_CHECKING,
     Any,
     Concatenate,
     Unpack,
@@ -21,9 +20,7 @@ from perdure.sdk.options import text
 from perdure.sdk.queues import Queues
 from perdure.sdk.schedule_options import ScheduleOptions
 from perdure.sdk.schedules import IfExists, Schedule, Schedules
-
-if TYPE_CHECKING:
-    from perdure.sdk.blocking import BlockingClient
+lazy from perdure.sdk.blocking import BlockingClient
 
 
 class _Part[Async]:

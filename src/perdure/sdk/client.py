@@ -42,6 +42,7 @@ from perdure.sdk.remote import RemoteService
 from perdure.sdk.schedules import Schedules
 from perdure.sdk.tls import Tls
 from perdure.sdk.updates import UpdateCall
+lazy from perdure.engine import Engine  # A remote client has no use for database drivers.
 
 _IF_RUNNING = {
     "fail": WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_UNSPECIFIED,
@@ -239,8 +240,6 @@ class Connecting:
             tls = (self._tls or Tls()) if scheme == "grpcs" else None
             service = await RemoteService.open(address.rstrip("/"), tls=tls, api_key=self._api_key)
         else:
-            from perdure.engine import Engine  # A remote client has no use for database drivers.
-
             service = await Engine.open(self._target)
         connection = Connection(service, self._namespace, embedded=not remote)
         try:

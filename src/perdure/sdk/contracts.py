@@ -5,7 +5,7 @@ Code declares them by handling them, so a run's contract grows as its code reach
 
 import inspect
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 from google.protobuf import json_format
@@ -16,9 +16,7 @@ from temporalio.api.sdk.v1 import WorkflowMetadata
 from perdure.api.contracts import CONTRACT_BYTES, Argument, Command, Contract
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.payloads import Converter
-
-if TYPE_CHECKING:
-    from perdure.sdk.inbox import Handler
+lazy from perdure.sdk.inbox import Handler
 
 Kind = Literal["signals", "queries", "updates"]
 

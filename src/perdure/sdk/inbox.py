@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from google.protobuf.message import Message as Protobuf
 from temporalio.api.common.v1 import Header, Payloads
@@ -22,9 +22,7 @@ from perdure.sdk.errors import ConversionError, DefinitionError
 from perdure.sdk.failures import encode_failure
 from perdure.sdk.logs import logger
 from perdure.sdk.payloads import Converter, Signature
-
-if TYPE_CHECKING:
-    from perdure.sdk.run import Run
+lazy from perdure.sdk.run import Run
 
 UNREAD_SIGNALS_HEADER = "perdure-unread-signals"
 

@@ -12,14 +12,11 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from contextvars import Context, copy_context
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from perdure.sdk.errors import NotDurable
 from perdure.sdk.watchdog import Stalled, Watchdog
-
-if TYPE_CHECKING:
-    from perdure.sdk.run import Run
-
+lazy from perdure.sdk.run import Run
 
 log = logging.getLogger("perdure.worker")
 

@@ -2,16 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sized
-from typing import TYPE_CHECKING
 
 from google.protobuf.timestamp_pb2 import Timestamp
+lazy from prometheus_client import Metric
+lazy from prometheus_client import metrics_core as families
 
 from perdure.core.histograms import Histogram
 from perdure.core.time import SECOND
 from perdure.sdk.connection import Connection
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
 
 KINDS = ("workflow", "activity")
 OUTCOMES = ("task", "empty", "error")
@@ -81,8 +79,6 @@ class WorkerCollector:
         self._wanted = wanted
 
     def collect(self) -> Iterator[Metric]:
-        from prometheus_client import metrics_core as families
-
         # A scraper's thread may be here while workers start and stop, hence the copy.
         workers = [
             ((meters.connection.namespace, meters.queue), meters)

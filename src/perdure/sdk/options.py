@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from temporalio.api.command.v1 import Command
 from temporalio.api.common.v1 import Priority, RetryPolicy
@@ -12,10 +12,7 @@ from temporalio.api.enums.v1 import CommandType
 
 from perdure.core.fields import FAIRNESS_KEY_BYTES, LOWEST_PRIORITY
 from perdure.sdk.errors import DefinitionError
-
-if TYPE_CHECKING:
-    from perdure.sdk.attributes import AttributeValue
-
+lazy from perdure.sdk.attributes import AttributeValue
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)
 DEFAULT_HEARTBEAT_TIMEOUT = timedelta(seconds=10)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import msgspec
 from temporalio.api.common.v1 import Payload, Payloads
+lazy import pydantic
 
 from perdure.sdk.errors import ConversionError, DefinitionError
 
@@ -85,8 +86,7 @@ class Converter:
         except (TypeError, NameError) as error:
             if not _mentions_model(annotation):
                 raise DefinitionError(f"{annotation} cannot be read from JSON: {error}") from None
-            import pydantic  # Only Pydantic can tell the members of a union of models apart.
-
+            # Only Pydantic can tell the members of a union of models apart.
             adapter = pydantic.TypeAdapter(annotation)
             dump = functools.partial(adapter.dump_json, warnings="error")
             self._encode = functools.partial(_dump_models, dump, adapter.validate_json)

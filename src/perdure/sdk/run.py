@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from temporalio.api.command.v1 import Command
 from temporalio.api.common.v1 import Payloads, SearchAttributes
@@ -31,9 +31,7 @@ from perdure.sdk.inbox import UNREAD_SIGNALS_HEADER, Inbox
 from perdure.sdk.loop import Evicted, WorkflowLoop
 from perdure.sdk.steps import OUTCOME_EVENTS, RECORDING_EVENTS, Step, Steps
 from perdure.sdk.watchdog import Stalled, Watchdog
-
-if TYPE_CHECKING:
-    from perdure.sdk.definitions import Workflow
+lazy from perdure.sdk.definitions import Workflow
 
 PATCH_MARKER = "perdure-patch:"
 UNREAD_CANCEL_HEADER = "perdure-unread-cancellation"

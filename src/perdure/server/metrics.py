@@ -5,7 +5,15 @@ caller can make up, so the number of series follows only the number of namespace
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
+
+lazy import prometheus_client
+lazy from prometheus_client import PROCESS_COLLECTOR, generate_latest
+lazy from prometheus_client.metrics_core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+)
 
 from perdure.core import marks
 from perdure.core.marks import Mark
@@ -25,9 +33,6 @@ from perdure.operator.reports.queues import QueueStatus, TaskKind
 from perdure.operator.stats import Reading
 from perdure.sdk.meters import WorkerCollector
 from perdure.store.tallies import Counts
-
-if TYPE_CHECKING:
-    import prometheus_client
 
 KIND = {"kind": get_args(TaskKind)}
 ENDINGS = {mark.name.removeprefix("RUN_").lower(): mark for mark in marks.OF_ENDING.values()}
@@ -77,13 +82,6 @@ class _Page:
 @operation("GET /metrics", served_by=ANY_NODE, node_wide=True)
 async def read_metrics(desk: Desk, namespace: str | None = None) -> str:
     """Give Prometheus the metrics of one namespace, or of every one that the token is for."""
-    from prometheus_client import PROCESS_COLLECTOR, generate_latest
-    from prometheus_client.metrics_core import (
-        CounterMetricFamily,
-        GaugeMetricFamily,
-        HistogramMetricFamily,
-    )
-
     makers = {"gauge": GaugeMetricFamily, "counter": CounterMetricFamily}
     families = {
         metric: makers[metric.kind](metric.name, metric.help, labels=["namespace", *metric.labels])

@@ -6,6 +6,8 @@ import re
 from perdure.api.errors import UnusableDatabase
 from perdure.store.database import Database
 from perdure.store.schema import Leave
+lazy from perdure.store.postgres import Postgres
+lazy from perdure.store.sqlite import Sqlite
 
 
 def is_postgres(target: str) -> bool:
@@ -21,11 +23,7 @@ async def open_database(
         raise UnusableDatabase(f"there is no database at {os.path.abspath(target)}; check --db")
     # Each driver is imported only when used, to keep start-up quick.
     if is_postgres(target):
-        from perdure.store.postgres import Postgres
-
         return await Postgres.open(target, leave)
-    from perdure.store.sqlite import Sqlite
-
     _refuse_connection_string(target)
     return await Sqlite.open(target, leave)
 

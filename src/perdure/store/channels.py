@@ -8,6 +8,8 @@ from typing import Protocol
 
 from perdure.api.errors import PerdureError
 from perdure.store import is_postgres
+lazy from perdure.store.notify import Notify
+lazy from perdure.store.redis import Redis
 
 type Send = Callable[[bytes], Awaitable[None]]
 type Receive = Callable[[bytes], None]
@@ -31,12 +33,8 @@ def channels_for(database: str | os.PathLike[str], redis_url: str | None) -> lis
                 " without it"
             )
         return []
-    from perdure.store.notify import Notify
-
     if not redis_url:
         return [Notify(url)]
     if not find_spec("redis"):
         raise PerdureError("Redis needs an extra: pip install 'perdure[redis]'")
-    from perdure.store.redis import Redis
-
     return [Redis(redis_url), Notify(url)]

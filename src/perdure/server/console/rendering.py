@@ -4,15 +4,14 @@ import hashlib
 import shlex
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING
 
 from starlette.responses import HTMLResponse, Response
+lazy import jinja2
+lazy from jinja2 import Environment
 
 from perdure.server.console import wording
 from perdure.server.console.routing import FILES, View, Visit
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
+lazy from perdure.sdk.attributes import literal
 
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
@@ -33,10 +32,6 @@ def static_file(name: str) -> tuple[bytes, str]:
 
 @cache
 def _environment() -> Environment:
-    import jinja2
-
-    from perdure.sdk.attributes import literal
-
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(str(__package__)),
         autoescape=True,
