@@ -47,6 +47,10 @@ class Order:
     card: Card | None = None
 
 
+type Payment = Card | Cash
+type Bundle[T] = Payment | list[Bundle[T]] | T
+type Scan = bytes
+
 CARD = Card(expiresOn=date(2031, 5, 1))
 ORDER = Order(
     UUID(int=7),
@@ -69,6 +73,9 @@ def written(annotation, value):
         (Order, ORDER),
         (Card, CARD),
         (list[Card | Cash], [CARD, Cash(amount=Decimal("1.50"))]),
+        (Payment, CARD),
+        (Bundle[int], [CARD, [7]]),
+        (Scan, b"\x00\xff"),
         (bytes, b"\x00\xff"),
         (bytes | None, b""),
         (bytes | None, None),

@@ -8,8 +8,9 @@ import subprocess
 import sys
 import threading
 import time
-from uuid import uuid4
+from uuid import uuid4, uuid7
 from zoneinfo import ZoneInfo
+lazy from secrets import token_hex
 
 import pytest
 
@@ -114,6 +115,14 @@ async def by_chance():
     return random.choice("ab")
 
 
+async def by_the_clock():
+    return uuid7()
+
+
+async def imported_lazily():
+    return token_hex()
+
+
 async def blocking():
     time.sleep(1)
 
@@ -123,11 +132,13 @@ async def blocking():
     [
         (through_a_helper, r"uses datetime.datetime.now, .* use perdure.now\(\)"),
         (in_a_comprehension, r"uses uuid4, .* use perdure.uuid\(\)"),
+        (by_the_clock, r"uses uuid7, .* use perdure.uuid\(\)"),
+        (imported_lazily, "uses token_hex, .* use an activity"),
         (by_chance, r"uses random.choice, .* use perdure.random\(\)"),
         (blocking, r"uses time.sleep, .* use await asyncio.sleep\(\)"),
         (use_a_thread, "uses threading.Thread, .* use an activity"),
     ],
-    ids=["clock", "uuid", "random", "sleep", "thread"],
+    ids=["clock", "uuid", "uuid7", "lazy", "random", "sleep", "thread"],
 )
 async def test_clocks_and_chance_are_refused_before_the_worker_starts(local, function, complaint):
     with pytest.raises(perdure.DefinitionError, match=r"test_purity.py:\d+: .*" + complaint):

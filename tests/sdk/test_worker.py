@@ -5,6 +5,7 @@ import sys
 import threading
 from dataclasses import dataclass
 from datetime import timedelta
+from types import ModuleType
 
 import pytest
 
@@ -132,6 +133,13 @@ async def test_the_build_id_is_recorded_and_a_module_stands_for_its_definitions(
         if "workflowTaskCompletedEventAttributes" in event
     ]
     assert builds == ["release-7"] * 2
+
+
+async def test_a_module_stands_for_what_it_imports_lazily(app):
+    module = ModuleType("shop")
+    exec(f"lazy import not_installed\nlazy from {__name__} import job, work", vars(module))
+    await app.work(module)
+    assert await app.run(job) == "done"
 
 
 async def test_a_stopped_worker_leaves_no_task_or_thread_behind(local):

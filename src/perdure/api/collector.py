@@ -7,11 +7,11 @@ busy process's time, and frees nothing: a step leaves no cycles behind.
 
 import gc
 
-# The first thresholds of Python 3.11 and 3.13. Any other is the application's own choice.
-PYTHONS_OWN = (700, 2000)
+# Any other first threshold is the application's own choice.
+PYTHONS_OWN = 2000
 YOUNG_OBJECTS = 20_000
 
 
 def collect_less_often() -> None:
-    if gc.get_threshold()[0] in PYTHONS_OWN:
+    if gc.get_threshold()[0] == PYTHONS_OWN:
         gc.set_threshold(YOUNG_OBJECTS)

@@ -18,6 +18,7 @@ lazy from perdure.feeds import Feed, FeedStatus, Projector
 lazy from perdure.feeds.operations import drop_projection, feed_status, list_feeds, replay_feed
 lazy from perdure.feeds.status import FaultReport
 lazy from perdure.sdk.client import Client, connect
+lazy from perdure.sdk.lazy_imports import held_by
 
 # The feeds whose code comes with Perdure, so that a replay needs no --module.
 BUILT_IN = {"isir": "perdure.isir.builtin"}
@@ -142,7 +143,7 @@ def _with_client[T](db: str, namespace: str, work: Callable[[Client], Awaitable[
 
 
 def _feed_in(module: str, name: str | None) -> Feed[Any]:
-    feeds = {v.name: v for v in vars(load_module(module)).values() if isinstance(v, Feed)}
+    feeds = {v.name: v for v in held_by(load_module(module)) if isinstance(v, Feed)}
     if name is None and len(feeds) > 1:
         raise InvalidArgument(f"{module} has several feeds; choose with --feed: {', '.join(feeds)}")
     if found := feeds.get(name or next(iter(feeds), "")):

@@ -26,7 +26,11 @@ def _is_model(annotation: object) -> bool:
 
 
 def _mentions_model(annotation: object) -> bool:
-    return _is_model(annotation) or any(map(_mentions_model, typing.get_args(annotation)))
+    parts = [annotation]
+    for part in parts:  # An alias may mention itself.
+        within = [*typing.get_args(part), getattr(part, "__value__", None)]
+        parts += [each for each in within if each not in parts]
+    return any(map(_is_model, parts))
 
 
 def _dump_models(dump: Callable[..., Any], load: Callable[[bytes], object], value: object) -> bytes:

@@ -23,6 +23,7 @@ from inspect import unwrap
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 
 from perdure.sdk.errors import DefinitionError, NotDurable
+from perdure.sdk.lazy_imports import resolved
 from perdure.sdk.loop import WorkflowLoop
 
 _IO_EVENTS = {
@@ -49,14 +50,14 @@ _INSTEAD: dict[object, str] = {
             *(datetime.now, datetime.utcnow, datetime.today, date.today),
         ),
         "await asyncio.sleep()": (time.sleep,),
-        "perdure.uuid()": (uuid.uuid1, uuid.uuid4),
+        "perdure.uuid()": (uuid.uuid1, uuid.uuid4, uuid.uuid6, uuid.uuid7),
         "perdure.random()": tuple(
             getattr(random, name) for name in random.__all__ if name.islower()
         ),
         "an activity": (
             *(os.urandom, secrets.token_bytes, secrets.token_hex, secrets.token_urlsafe),
             *(secrets.choice, secrets.randbelow, secrets.randbits),
-            *(threading.Thread, threading.Timer, ThreadPoolExecutor),  # Unannounced in 3.11.
+            *(threading.Thread, threading.Timer, ThreadPoolExecutor),
         ),
     }.items()
     for function in functions
@@ -117,8 +118,8 @@ def _mentions(function: FunctionType, code: CodeType) -> Iterator[tuple[object, 
     for step in dis.get_instructions(code):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             scope = function.__globals__ if step.opname == "LOAD_GLOBAL" else enclosed
-            value, name = scope.get(step.argval), step.argval
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and type(value) in (ModuleType, type):
+            value, name = resolved(scope.get(step.argval)), step.argval
+        elif step.opname == "LOAD_ATTR" and type(value) in (ModuleType, type):
             value, name = getattr(value, step.argval, None), f"{name}.{step.argval}"
         else:
             value = None

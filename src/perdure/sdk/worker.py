@@ -21,6 +21,7 @@ from perdure.sdk.activity_tasks import REPORT_S, ActivityTasks
 from perdure.sdk.client import Client
 from perdure.sdk.definitions import Activity, Workflow
 from perdure.sdk.errors import DefinitionError
+from perdure.sdk.lazy_imports import held_by
 from perdure.sdk.loop import never_collected
 from perdure.sdk.options import count, duration, refuse_unknown, text
 from perdure.sdk.polling import Pollers
@@ -65,7 +66,7 @@ def catalogue(
     substitutes: dict[str, Activity[..., Any]] = {}
     for given in definitions:
         if isinstance(given, ModuleType):
-            found = [v for v in vars(given).values() if type(v) in (Workflow, Activity)]
+            found = [v for v in held_by(given) if type(v) in (Workflow, Activity)]
         else:
             found = [given]
         for each in found:

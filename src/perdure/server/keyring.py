@@ -101,7 +101,7 @@ class Keyring:
     async def follow_once(self) -> None:
         await asyncio.sleep(REFRESH_S)
         try:
-            async with asyncio.timeout(TRUSTED_S):  # 3.11's wait_for can swallow a cancellation.
+            async with asyncio.timeout(TRUSTED_S):
                 await self.read_since(time.monotonic())
         except Unavailable, TimeoutError:
             if self.required and self._read_at < time.monotonic() - TRUSTED_S:
