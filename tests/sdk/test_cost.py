@@ -75,7 +75,7 @@ async def test_an_open_run_is_freed_without_a_collection_as_it_is_evicted(local,
     assert not copies_in_memory(run)
 
 
-@pytest.mark.parametrize(("given", "kept"), [(700, YOUNG_OBJECTS), (500, 500), (0, 0)])
+@pytest.mark.parametrize(("given", "kept"), [(2000, YOUNG_OBJECTS), (500, 500), (0, 0)])
 async def test_a_worker_leaves_the_applications_own_threshold(local, thresholds, given, kept):
     gc.set_threshold(given)
     await local.work(add_one)
