@@ -7,12 +7,12 @@ from perdure.core import literals
 
 
 def token_text(token: bytes) -> str | None:
-    return base64.urlsafe_b64encode(token).decode().rstrip("=") or None
+    return base64.urlsafe_b64encode(token, padded=False).decode() or None
 
 
 def token_bytes(text: str | None) -> bytes:
     try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), "-_", True) if text else b""
+        return base64.b64decode(text or "", "-_", padded=False, ignorechars=b"= \r\n")
     except ValueError:
         raise InvalidArgument(
             f"next_page_token {literals.excerpt(text or '')!r} is malformed"

@@ -1,6 +1,5 @@
 """Work on every run of a namespace goes in short calls, each of which says where it stopped."""
 
-import base64
 import time
 from collections.abc import Iterator
 from typing import Annotated
@@ -9,6 +8,7 @@ import msgspec
 
 from perdure.api.errors import InvalidArgument
 from perdure.core.literals import LARGEST
+from perdure.operator.page_tokens import token_bytes, token_text
 
 CALL_S = 2.0
 
@@ -26,13 +26,13 @@ class Cursor(msgspec.Struct, array_like=True):
     runs_done: _Number = 0
 
     def __str__(self) -> str:
-        return base64.urlsafe_b64encode(msgspec.json.encode(self)).decode()
+        return token_text(msgspec.json.encode(self)) or ""
 
     @classmethod
     def read(cls, text: str) -> Cursor:
         try:
-            return msgspec.json.decode(base64.urlsafe_b64decode(text), type=cls) if text else cls()
-        except ValueError, msgspec.DecodeError:
+            return msgspec.json.decode(token_bytes(text), type=cls) if text else cls()
+        except InvalidArgument, msgspec.DecodeError, UnicodeError:
             raise InvalidArgument("cursor is not one that this server issued") from None
 
 
