@@ -131,7 +131,7 @@ class BlockingClient:
             raise PerdureError("a blocking call from its own async activity would never return")
         return thread
 
-    def start[*Args, R](
+    def start[*Args, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -141,7 +141,7 @@ class BlockingClient:
         handle = self.call(lambda c: c.start(workflow, *args, queue=queue, **options))
         return BlockingHandle(self, handle)
 
-    def signal_with_start[*Args, R](
+    def signal_with_start[*Args, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -157,7 +157,7 @@ class BlockingClient:
         )
         return BlockingHandle(self, handle)
 
-    def update_with_start[*Args, *UpdateArgs, R](
+    def update_with_start[*Args, *UpdateArgs, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,
@@ -179,7 +179,7 @@ class BlockingClient:
             )
         )
 
-    def handle[R](
+    def handle[R = Any](
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> BlockingHandle[R]:
         return BlockingHandle(self, self._connected().client.handle(id, workflow, run_id=run_id))
@@ -246,12 +246,12 @@ class BlockingHandle[R = Any]:
     def signal(self, signal: Any, value: object = None) -> None:
         self._call(lambda _: self._handle.signal(signal, value))
 
-    def query[*Args, Answer](
+    def query[*Args, Answer = Any](
         self, query: Query[*Args, Answer] | str, *args: *Args, timeout: timedelta = QUERY_TIMEOUT
     ) -> Answer:
         return self._call(lambda _: self._handle.query(query, *args, timeout=timeout))
 
-    def update[*Args, Answer](
+    def update[*Args, Answer = Any](
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         return self._call(lambda _: self._handle.update(update, *args, id=id))

@@ -77,7 +77,7 @@ class Client:
     async def close(self) -> None:
         await self.connection.close()
 
-    async def start[*Args, R](
+    async def start[*Args, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -97,7 +97,7 @@ class Client:
             reply = StartWorkflowExecutionResponse(run_id=detail.run_id)
         return self._started(request.workflow_id, signature, reply)
 
-    async def signal_with_start[*Args, R](
+    async def signal_with_start[*Args, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
         *args: *Args,
@@ -113,7 +113,7 @@ class Client:
         reply = await self.connection.call(request, SignalWithStartWorkflowExecutionResponse)
         return self._started(id, signature, reply)
 
-    async def update_with_start[*Args, *UpdateArgs, R](
+    async def update_with_start[*Args, *UpdateArgs, R = Any](
         self,
         workflow: Callable[[*Args], Coroutine[Any, Any, Any]] | str,
         *args: *Args,
@@ -132,7 +132,7 @@ class Client:
         call.request.workflow_execution.workflow_id = id
         return cast(R, await call.result())
 
-    def handle[R](
+    def handle[R = Any](
         self, id: str, workflow: Workflow[..., R] | None = None, *, run_id: str | None = None
     ) -> Handle[R]:
         """The latest run with this ID, or just `run_id`. `workflow` gives the result its type."""

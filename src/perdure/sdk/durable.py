@@ -199,7 +199,7 @@ async def handlers_finished() -> None:
     await run.wait_until(lambda: not run.inbox.handlers_running)
 
 
-async def start_child[*Args, R](
+async def start_child[*Args, R = Any](
     workflow: Callable[[*Args], Coroutine[Any, Any, R]] | str,
     *args: *Args,
     **options: Unpack[ChildOptions],

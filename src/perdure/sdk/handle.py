@@ -117,7 +117,7 @@ class Handle[R = Any]:
         write_signal(signal, value, request.input)
         await self._connection.call(request, rpc.SignalWorkflowExecutionResponse)
 
-    async def query[*Args, Answer](
+    async def query[*Args, Answer = Any](
         self, query: Query[*Args, Answer] | str, *args: *Args, timeout: timedelta = QUERY_TIMEOUT
     ) -> Answer:
         """Ask the workflow, running or finished. A worker must be there to answer."""
@@ -140,7 +140,7 @@ class Handle[R = Any]:
             raise wrap_failure(errors.QueryFailed, f"{subject} failed", failure) from None
         return cast(Answer, signature.read_result(reply.query_result))
 
-    async def update[*Args, Answer](
+    async def update[*Args, Answer = Any](
         self, update: Update[*Args, Answer] | str, *args: *Args, id: str | None = None
     ) -> Answer:
         """Run an update and wait for its result. One with the same `id` runs only once."""

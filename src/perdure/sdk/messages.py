@@ -1,6 +1,7 @@
 """Typed names for signals, queries and updates, shared by a workflow and its callers."""
 
 import typing
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -34,6 +35,8 @@ class Signal[T](_Message):
     """A value sent to a workflow: `decision = Signal[bool]("decision")`."""
 
     noun = "signal"
+    # Never set. With it, type checkers hold both ends of a message to exactly the declared type.
+    _exactly: Callable[[T], T]
 
     @cached_property
     def converter(self) -> Converter:
@@ -54,12 +57,14 @@ class Query[*Args, R](_Request):
     """A question to a workflow. Its types are the arguments, then the result: `Query[str]`."""
 
     noun = "query"
+    _exactly: Callable[[R], R]
 
 
 class Update[*Args, R](_Request):
     """A change that answers. Its types are the arguments, then the result: `Update[str, int]`."""
 
     noun = "update"
+    _exactly: Callable[[R], R]
 
 
 def name_of(message: _Message | str) -> str:
