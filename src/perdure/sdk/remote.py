@@ -8,7 +8,13 @@ from typing import Any, Self
 
 import temporalio.api.errordetails.v1 as error_details
 from google.protobuf.message import Message
-from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, ServiceClient
+from temporalio.service import (
+    ConnectConfig,
+    GrpcCompression,
+    RPCError,
+    RPCStatusCode,
+    ServiceClient,
+)
 
 from perdure.api import errors
 from perdure.sdk.errors import DefinitionError
@@ -50,9 +56,13 @@ class RemoteService:
             raise DefinitionError("an address holds no user or password: pass a token as api_key")
         if address.endswith(":"):  # As from an unset variable. The transport would take port 80.
             raise Misconfigured(f"cannot connect to {address}: its port is missing")
-        # A key that was read from a file ends in a newline, which no header may hold.
         config = ConnectConfig(
-            address, (api_key or "").strip() or None, load(tls) if tls else False
+            address,
+            # A key that was read from a file ends in a newline, which no header may hold.
+            (api_key or "").strip() or None,
+            load(tls) if tls else False,
+            # Compressing is three quarters of a worker's work on a large payload.
+            grpc_compression=GrpcCompression.NONE,
         )
         try:
             return cls(await ServiceClient.connect(config))
