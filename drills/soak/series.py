@@ -1,6 +1,7 @@
 """Figures over time, read from the samples or worked out from neighbouring ones."""
 
 import statistics
+from collections.abc import Callable
 from itertools import pairwise
 
 from drills.soak.record import CYCLES, Record, Sample
@@ -45,9 +46,11 @@ def series(samples: list[Sample], name: str) -> Series:
     return [(each["at_s"], each[name]) for each in samples if name in each]
 
 
-def by_cycle(record: Record, name: str) -> dict[int, float]:
-    """The median of each cycle that has a value, counting from 1."""
+def by_cycle(
+    record: Record, name: str, summary: Callable[[list[float]], float] = statistics.median
+) -> dict[int, float]:
+    """For each cycle that has a value, counting from 1."""
     cycles: dict[int, list[float]] = {}
     for at_s, value in series(record.samples, name):
         cycles.setdefault(min(CYCLES, 1 + int(at_s / record.plan.cycle_s)), []).append(value)
-    return {cycle: statistics.median(values) for cycle, values in cycles.items()}
+    return {cycle: summary(values) for cycle, values in cycles.items()}

@@ -47,6 +47,9 @@ FLAT_BY_STORE = {
         "PostgreSQL's CPU, % of a core": Slack(0.5, 1),
     },
 }
+# PostgreSQL's size falls by a fifth whenever a vacuum trims a table, so the median of a cycle says
+# mostly when that happened.
+BY_PEAK = ("database, MB",)
 ROWS = Slack(0.15, 20)
 # These keep 100,000 entries and one day, whatever the retention, and no soak fills them.
 CAPPED = ("rows of audit", "rows of tallies")
@@ -128,17 +131,18 @@ def _baseline(record: Record) -> Iterator[Check]:
 
 
 def _flatness(record: Record) -> Iterator[Check]:
-    """A line through the medians of the cycles after the first must not rise by much."""
+    """A line through the levels of the cycles after the first must not rise by much."""
     names = record.samples[-1] if record.samples else ()
     tables = {name: ROWS for name in names if name.startswith("rows of") and name not in CAPPED}
     for name, slack in (FLAT | FLAT_BY_STORE[record.store] | tables).items():
-        medians = {cycle: value for cycle, value in by_cycle(record, name).items() if cycle > 1}
-        if len(medians) < CYCLES - 1:
+        levels = by_cycle(record, name, max if name in BY_PEAK else statistics.median)
+        levels.pop(1, None)
+        if len(levels) < CYCLES - 1:
             yield Check(f"rise of {name}", "not measured", "", False)
             continue
-        slope = statistics.linear_regression(list(medians), list(medians.values())).slope
-        rise, allowed = slope * (CYCLES - 2), max(slack.amount, slack.share * medians[2])
-        if name not in tables or any(medians.values()):
+        slope = statistics.linear_regression(list(levels), list(levels.values())).slope
+        rise, allowed = slope * (CYCLES - 2), max(slack.amount, slack.share * levels[2])
+        if name not in tables or any(levels.values()):
             yield Check(f"rise of {name}", figure(rise), f"≤ {figure(allowed)}", rise <= allowed)
 
 
