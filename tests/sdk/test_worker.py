@@ -256,3 +256,23 @@ async def test_a_worker_that_could_not_work_is_refused(local, definitions, optio
 def test_a_bad_declaration_names_the_cause(declare, complaint):
     with pytest.raises(perdure.DefinitionError, match=complaint):
         declare()
+
+
+async def test_the_application_may_start_its_tasks_eagerly(target, queue):
+    @perdure.workflow
+    async def parent() -> str:
+        await asyncio.sleep(0.01)
+        return await job()
+
+    loop = asyncio.get_running_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        async with (
+            asyncio.timeout(10),
+            perdure.connect(target) as client,
+            perdure.Worker(client, queue, [parent, job, work]),
+        ):
+            run = await client.start(parent, queue=queue)
+            assert await run.result() == "done"
+    finally:
+        loop.set_task_factory(None)

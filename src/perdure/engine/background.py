@@ -19,7 +19,9 @@ class Background:
         self._stopped = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work, context=contextvars.Context())
+        # Callers finish their own bookkeeping before `work` begins, even where the application
+        # has given the loop an eager task factory.
+        task = asyncio.create_task(work, context=contextvars.Context(), eager_start=False)
         self._tasks[task] = None
         task.add_done_callback(self._finished)
         if self._stopped:  # A call that ends late has left something to tidy.

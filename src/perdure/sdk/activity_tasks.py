@@ -93,7 +93,7 @@ class ActivityTasks:
         scheduled = task.current_attempt_scheduled_time
         self._pollers.meters.note_wait("activity", scheduled, task.started_time)
         attempt = Attempt(task)
-        self.running[attempt] = asyncio.create_task(self._run(attempt))
+        self.running[attempt] = asyncio.create_task(self._run(attempt), eager_start=False)
         self.heartbeats.watch(attempt)
 
     async def stop(self, grace_s: float) -> None:

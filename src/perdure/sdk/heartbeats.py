@@ -61,7 +61,7 @@ class Heartbeats:
         attempt.next_beat = time.monotonic() + _interval_s(attempt)
         if not attempt.beating:  # One at a time, so that older progress cannot overtake newer.
             attempt.beating = True
-            task = asyncio.create_task(self._send(attempt))
+            task = asyncio.create_task(self._send(attempt), eager_start=False)
             self._sending[task] = None
             task.add_done_callback(self._sending.pop)
 

@@ -53,7 +53,7 @@ class Pollers:
     def start(self, loops: Loops, at_once: int = FIRST_LOOPS) -> None:
         """Start a few now, and one more for each task that they get: a quiet queue needs few."""
         for loop in islice(loops, at_once):
-            self.tasks.append(poller := asyncio.create_task(loop))
+            self.tasks.append(poller := asyncio.create_task(loop, eager_start=False))
             self._reserves[poller] = loops
 
     async def next_task[Task: (PollWorkflowTaskQueueResponse, PollActivityTaskQueueResponse)](

@@ -174,13 +174,14 @@ class Worker:
             poll = rpc.PollActivityTaskQueueRequest(task_queue=normal, **sender)
             self._pollers.start(map(self._activity_tasks.poll, repeat(poll, most)))
         self._reporter = asyncio.create_task(
-            presence.report(self._connection, self._key, self.queue, self._release, self._slots)
+            presence.report(self._connection, self._key, self.queue, self._release, self._slots),
+            eager_start=False,
         )
         await asyncio.sleep(0)
 
     async def stop(self) -> None:
         """Stop polling, give running activities the grace period, and hand back the rest."""
-        self._stopped = self._stopped or asyncio.create_task(self._stop())
+        self._stopped = self._stopped or asyncio.create_task(self._stop(), eager_start=False)
         try:
             await asyncio.shield(self._stopped)
         except asyncio.CancelledError:
