@@ -8,7 +8,9 @@ import subprocess
 import sys
 import threading
 import time
-from uuid import uuid4, uuid7
+from concurrent import interpreters
+from types import ModuleType
+from uuid import uuid4, uuid7, uuid8
 from zoneinfo import ZoneInfo
 lazy from secrets import token_hex
 
@@ -119,6 +121,14 @@ async def by_the_clock():
     return uuid7()
 
 
+async def with_random_blocks():
+    return uuid8()
+
+
+async def in_another_interpreter():
+    interpreters.create().exec("open('unseen', 'w')")
+
+
 async def imported_lazily():
     return token_hex()
 
@@ -133,16 +143,48 @@ async def blocking():
         (through_a_helper, r"uses datetime.datetime.now, .* use perdure.now\(\)"),
         (in_a_comprehension, r"uses uuid4, .* use perdure.uuid\(\)"),
         (by_the_clock, r"uses uuid7, .* use perdure.uuid\(\)"),
+        (with_random_blocks, r"uses uuid8, .* use perdure.uuid\(\)"),
+        (in_another_interpreter, "uses interpreters.create, .* use an activity"),
         (imported_lazily, "uses token_hex, .* use an activity"),
         (by_chance, r"uses random.choice, .* use perdure.random\(\)"),
         (blocking, r"uses time.sleep, .* use await asyncio.sleep\(\)"),
         (use_a_thread, "uses threading.Thread, .* use an activity"),
     ],
-    ids=["clock", "uuid", "uuid7", "lazy", "random", "sleep", "thread"],
+    ids=["clock", "uuid", "uuid7", "uuid8", "interpreter", "lazy", "random", "sleep", "thread"],
 )
 async def test_clocks_and_chance_are_refused_before_the_worker_starts(local, function, complaint):
     with pytest.raises(perdure.DefinitionError, match=r"test_purity.py:\d+: .*" + complaint):
         await local.work(perdure.workflow(function))
+
+
+async def test_a_clock_is_found_in_a_function_of_many_names(local):
+    scope = {"time": time}
+    names = "".join(f"order.field_{number}, " for number in range(300))
+    exec(f"async def long(order): return {names} time.time()", scope)
+    with pytest.raises(perdure.DefinitionError, match=r"uses time\.time"):
+        await local.work(perdure.workflow(scope["long"]))
+
+
+async def test_a_workflow_may_name_what_another_module_would_import_lazily(local):
+    extras = ModuleType("extras")
+    exec("lazy import not_installed", vars(extras))
+
+    @perdure.workflow
+    async def modest(fancy: bool) -> str:
+        return extras.not_installed.render() if fancy else "plain"
+
+    await local.work(modest)
+    assert await local.run(modest, False) == "plain"
+
+
+async def test_a_task_factory_is_refused_with_advice(local):
+    @perdure.workflow
+    async def hasty() -> None:
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+
+    await local.work(hasty)
+    with pytest.raises(perdure.WorkflowFailed, match=r"NotDurable.*eager_start=True"):
+        await local.run(hasty)
 
 
 async def spin():

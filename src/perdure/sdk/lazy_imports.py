@@ -13,5 +13,13 @@ def resolved(value: object) -> object:
         return None
 
 
+def attribute_of(owner: object, name: str) -> object:
+    """None for what is absent or, as in `resolved`, not installed."""
+    try:
+        return getattr(owner, name, None)
+    except ModuleNotFoundError:
+        return None
+
+
 def held_by(module: ModuleType) -> list[object]:
     return [resolved(value) for value in list(vars(module).values())]

@@ -235,6 +235,12 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         if self.evicted and not task.cancelled():
             task.exception()  # Nobody is left to hear of it.
 
+    def set_task_factory(self, factory: object) -> NoReturn:
+        raise NotDurable(
+            "workflow code cannot set a task factory: "
+            "to start a task at once, pass eager_start=True to asyncio.create_task"
+        )
+
     def get_debug(self) -> bool:
         return False
 

@@ -16,6 +16,7 @@ import time
 import uuid
 import zoneinfo
 from collections.abc import Callable, Iterator
+from concurrent import interpreters
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, datetime
@@ -23,7 +24,7 @@ from inspect import unwrap
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 
 from perdure.sdk.errors import DefinitionError, NotDurable
-from perdure.sdk.lazy_imports import resolved
+from perdure.sdk.lazy_imports import attribute_of, resolved
 from perdure.sdk.loop import WorkflowLoop
 
 _IO_EVENTS = {
@@ -50,7 +51,7 @@ _INSTEAD: dict[object, str] = {
             *(datetime.now, datetime.utcnow, datetime.today, date.today),
         ),
         "await asyncio.sleep()": (time.sleep,),
-        "perdure.uuid()": (uuid.uuid1, uuid.uuid4, uuid.uuid6, uuid.uuid7),
+        "perdure.uuid()": (uuid.uuid1, uuid.uuid4, uuid.uuid6, uuid.uuid7, uuid.uuid8),
         "perdure.random()": tuple(
             getattr(random, name) for name in random.__all__ if name.islower()
         ),
@@ -58,6 +59,7 @@ _INSTEAD: dict[object, str] = {
             *(os.urandom, secrets.token_bytes, secrets.token_hex, secrets.token_urlsafe),
             *(secrets.choice, secrets.randbelow, secrets.randbits),
             *(threading.Thread, threading.Timer, ThreadPoolExecutor),
+            interpreters.create,  # Another interpreter announces nothing to this one's hooks.
         ),
     }.items()
     for function in functions
@@ -116,11 +118,13 @@ def _mentions(function: FunctionType, code: CodeType) -> Iterator[tuple[object, 
     value: object = None
     name = ""
     for step in dis.get_instructions(code):
+        if step.opname == "EXTENDED_ARG":  # A part of the next instruction.
+            continue
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             scope = function.__globals__ if step.opname == "LOAD_GLOBAL" else enclosed
             value, name = resolved(scope.get(step.argval)), step.argval
         elif step.opname == "LOAD_ATTR" and type(value) in (ModuleType, type):
-            value, name = getattr(value, step.argval, None), f"{name}.{step.argval}"
+            value, name = attribute_of(value, step.argval), f"{name}.{step.argval}"
         else:
             value = None
             continue
