@@ -3,7 +3,9 @@
 import asyncio
 from dataclasses import dataclass
 
+import pydantic
 from temporalio import workflow
+from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
@@ -21,6 +23,7 @@ from perdure.operator.routes import (
 )
 from perdure.operator.runs import contracts
 from perdure.sdk.contracts import MOST_COMMANDS, Declarations
+from perdure.sdk.payloads import converter_for
 from tests.harness import eventually
 from tests.operator.shop import SHOP, pack
 
@@ -143,3 +146,14 @@ async def test_temporals_workers_are_asked_and_their_runs_are_healthy(memory_sit
     assert await recorded(site, "a") == asked.contract
     assert [run.result for run in (await site.remote(backfill_contracts)).runs] == ["no_worker"]
     assert (await site.remote(read_contract, "b")).source == "unavailable"
+
+
+def test_an_alias_of_a_model_has_the_models_schema():
+    class Parcel(pydantic.BaseModel):
+        grams: int
+
+    type Post = Parcel
+    declarations, sent = Declarations(), WorkflowQueryResult()
+    declarations.add("signals", "posted", converter_for(Post))
+    declarations.send(sent)
+    assert b'"grams"' in sent.answer.payloads[0].data

@@ -127,6 +127,12 @@ def test_a_value_that_would_not_come_back_is_refused(annotation, value):
         written(annotation, value)
 
 
+def test_an_alias_of_something_undefined_is_a_mistake_of_definition():
+    type Ghosts = list[Ghost]  # noqa: F821
+    with pytest.raises(perdure.DefinitionError, match=r"Ghosts cannot be read .* 'Ghost'"):
+        converter_for(Ghosts)
+
+
 async def test_rich_values_pass_through_a_workflow_and_an_activity(app):
     @perdure.activity
     def stamp(order: Order, scan: bytes) -> Order:

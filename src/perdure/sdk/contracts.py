@@ -5,7 +5,7 @@ Code declares them by handling them, so a run's contract grows as its code reach
 
 import inspect
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeAliasType
 
 import msgspec
 from google.protobuf import json_format
@@ -102,6 +102,8 @@ def _describe(name: str, source: Handler | Converter) -> Command:
 
 def _argument(name: str, annotation: Any, *, required: bool) -> Argument:
     try:
+        if isinstance(annotation, TypeAliasType):
+            return _argument(name, annotation.__value__, required=required)
         if hasattr(annotation, "model_json_schema"):
             schema = annotation.model_json_schema()
         else:

@@ -28,7 +28,10 @@ def _is_model(annotation: object) -> bool:
 def _mentions_model(annotation: object) -> bool:
     parts = [annotation]
     for part in parts:  # An alias may mention itself.
-        within = [*typing.get_args(part), getattr(part, "__value__", None)]
+        try:
+            within = [*typing.get_args(part), getattr(part, "__value__", None)]
+        except NameError:  # The alias names something undefined, so Pydantic would fail too.
+            return False
         parts += [each for each in within if each not in parts]
     return any(map(_is_model, parts))
 
