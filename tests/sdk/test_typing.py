@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import re
@@ -6,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import perdure
 from tests.harness import missing
 
 SAMPLE = Path(__file__).with_name("call_sites.py")
@@ -48,3 +50,11 @@ def test_pyright_checks_arguments_and_results_at_the_call_site():
         each["range"]["start"]["line"] + 1 for each in findings if each["severity"] == "error"
     }
     assert flagged == WRONG, report
+
+
+async def test_every_method_of_a_client_has_a_signature_at_run_time():
+    """Annotations are evaluated late, when a method named `list` hides the built-in."""
+    async with perdure.connect(":memory:") as client:
+        for part in (client, client.namespaces, client.schedules):
+            for _, method in inspect.getmembers(type(part), inspect.isfunction):
+                inspect.signature(method)

@@ -1,5 +1,6 @@
 """`client.namespaces`: the namespaces of the client's database or server."""
 
+import builtins
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import TypedDict, Unpack
@@ -45,7 +46,7 @@ class Namespaces:
             request.config.workflow_execution_retention_ttl.FromTimedelta(_retention(options))
         await self._connection.call(request, rpc.UpdateNamespaceResponse)
 
-    async def list(self) -> list[NamespaceDescription]:
+    async def list(self) -> builtins.list[NamespaceDescription]:
         pages = self._connection.pages(rpc.ListNamespacesRequest(), rpc.ListNamespacesResponse)
         return [_describe(each) async for page in pages for each in page.namespaces]
 

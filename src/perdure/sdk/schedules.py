@@ -1,5 +1,6 @@
 """`client.schedules`: workflows that start by the clock, and a handle on each schedule."""
 
+import builtins
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -210,7 +211,7 @@ class Schedules:
     def handle(self, id: str) -> Schedule:
         return Schedule(self._connection, text("id", id))
 
-    async def list(self, query: str = "") -> list[ScheduleSummary]:
+    async def list(self, query: str = "") -> builtins.list[ScheduleSummary]:
         """All schedules, or those that match a filter such as "TemporalSchedulePaused = true"."""
         request = rpc.ListSchedulesRequest(namespace=self._connection.namespace, query=query)
         pages = self._connection.pages(request, rpc.ListSchedulesResponse)
