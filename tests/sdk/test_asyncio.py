@@ -120,6 +120,20 @@ async def test_wait_and_as_completed_keep_one_order_in_every_replay(app):
     assert sorted(order) == sorted(again) == list("abcdefgh")
 
 
+async def test_as_completed_refuses_gathers_only_if_they_have_already_ended(app):
+    @perdure.workflow
+    async def collect(is_late: bool) -> list[list[str]]:
+        gathers = [asyncio.gather(echo(text)) for text in "ab"]
+        if is_late:
+            await asyncio.gather(*gathers)
+        return sorted([await each for each in asyncio.as_completed(gathers)])
+
+    await app.work(collect, echo)
+    assert await app.run(collect, False) == [["a"], ["b"]]
+    with pytest.raises(perdure.WorkflowFailed, match="as_completed would order a gather"):
+        await app.run(collect, True)
+
+
 @pytest.mark.parametrize("tool", ["as_completed", "wait"])
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 async def test_what_would_be_ordered_by_address_is_refused(local, tool):

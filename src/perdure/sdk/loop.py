@@ -93,6 +93,9 @@ class _GeneratorKeeper:
             self._host_hook(generator)
 
 
+_ORDERED = (_Future, _Task)
+
+
 def _refusal(what: str) -> Any:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise NotDurable(f"workflow code cannot {what}: move that to an activity")
@@ -177,6 +180,8 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
             raise NotDurable("only its history may wake a workflow: send it a signal")
         if self.read_only:
             self.run.require_writable()
+        if args and type(args[0]) not in _ORDERED:
+            _refuse_unordered_completions(sys._getframe(1))
         handle = Callback(callback, args, context)
         self._ready.append(handle)
         return handle
@@ -279,8 +284,19 @@ def _refuse_unordered_wait(frame: FrameType) -> None:
     """Futures that this loop did not make hash by address, and would shuffle the sets returned."""
     if frame.f_code.co_name == "_wait" and frame.f_globals is vars(asyncio.tasks):
         futures = frame.f_locals["fs"]
-        if len(futures) > 1 and not all(isinstance(each, _Future | _Task) for each in futures):
-            raise NotDurable(
-                "asyncio.wait would order a gather() or a bare Future differently on replay: "
-                "await it in a task of its own, and wait for that"
-            )
+        if len(futures) > 1 and not all(type(each) in _ORDERED for each in futures):
+            raise _unordered("wait")
+
+
+def _refuse_unordered_completions(frame: FrameType) -> None:
+    """`as_completed` reports the futures that are already done in the order of a set."""
+    is_as_completed = frame.f_code.co_qualname == "_AsCompletedIterator.__init__"
+    if is_as_completed and sum(each.done() for each in frame.f_locals["todo"]) > 1:
+        raise _unordered("as_completed")
+
+
+def _unordered(tool: str) -> NotDurable:
+    return NotDurable(
+        f"asyncio.{tool} would order a gather() or a bare Future differently on replay: "
+        "await it in a task of its own, and wait for that"
+    )
