@@ -9,6 +9,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.harness import Server, missing
@@ -81,4 +82,9 @@ async def test_an_install_serves_from_outside_the_checkout(installed, queue):
         workflow = await Wire(await server.connect(), queue).begin(complete())
 
         assert await workflow.status() == "COMPLETED"
+        # An upgrade in place takes the metadata away from under a running server.
+        [metadata] = installed.parent.glob("lib/*/site-packages/perdure-*.dist-info")
+        shutil.rmtree(metadata)
+        info = httpx.get(f"http://{server.address}/api/cluster/info", trust_env=False).json()
+        assert metadata.name == f"perdure-{info['version']}.dist-info"
         assert server.stop() == 0

@@ -4,21 +4,17 @@ import atexit
 import gc
 import os
 import sys
-lazy from importlib.metadata import version
 
 from cyclopts import App, ArgumentCollection, CycloptsError, Group, config
 
 from perdure.api.collector import collect_less_often
+from perdure.api.release import VERSION
 lazy from perdure.api.errors import PerdureError
 
 # These may run for ever, or run their users' code. All others answer and end.
 LASTING = {"serve", "worker", "console", "feed", "isir"}
 # The status that a shell gives a program which SIGPIPE ended.
 READER_LEFT = 141
-
-
-def _version() -> str:
-    return version("perdure")
 
 
 def _prefer_typed_target(_: App, __: tuple[str, ...], arguments: ArgumentCollection) -> None:
@@ -33,7 +29,7 @@ app = App(
     name="perdure",
     help="A durable workflow engine, with its state in SQLite or PostgreSQL.",
     help_format="plaintext",  # Markdown's libraries are slow to load. Line breaks stay.
-    version=_version,
+    version=VERSION,
     config=[config.Env("PERDURE_", command=False), _prefer_typed_target],
 )
 # Under each heading of `--help`: a command, where it is defined, and what it does.

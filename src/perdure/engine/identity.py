@@ -4,9 +4,9 @@ import asyncio
 import os
 import socket
 from datetime import UTC, datetime
-from importlib.metadata import version
 
 from perdure.api.errors import Unavailable
+from perdure.api.release import VERSION
 from perdure.core.time import SECOND
 from perdure.engine.node import Node
 
@@ -18,7 +18,7 @@ async def describe_node(node: Node) -> dict[str, object]:
     wakeups = node.wakeups.status
     return {
         "server_id": f"{os.getpid()}@{socket.gethostname()}",
-        "version": version("perdure"),
+        "version": VERSION,
         "topology": node.topology.describe(),
         "scheduler": await describe_duty(node),
         "wake_ups": {

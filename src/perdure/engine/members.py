@@ -4,9 +4,9 @@ import asyncio
 import os
 import socket
 from contextlib import suppress
-from importlib.metadata import version
 
 from perdure.api.errors import Unavailable
+from perdure.api.release import VERSION
 from perdure.core.time import SECOND
 from perdure.core.topology import Topology
 from perdure.engine.clock import Clock
@@ -58,7 +58,7 @@ class Members:
     def _describe(self) -> Member:
         topology = self._topology
         return Member(
-            *(self.me, socket.gethostname(), os.getpid(), version("perdure")),
+            *(self.me, socket.gethostname(), os.getpid(), VERSION),
             *(topology.shape, topology.process_class, topology.roles),
             *(self._started_at, self._clock.now()),
         )

@@ -10,12 +10,12 @@ import tempfile
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
 
 from perdure.api.errors import FailedPrecondition, InvalidArgument, PerdureError, UnusableDatabase
+from perdure.api.release import VERSION
 from perdure.operator.recovery import BACKUP
 from perdure.operator.reports import Report
 from perdure.operator.reports.recovery import BackupRecord
@@ -134,7 +134,7 @@ async def _write(site: Site, stage: Path, schema_version: int, cluster_id: str) 
         duration_ms=ms_since(began),
         size_bytes=dump.size_bytes,
         format=FORMAT,
-        perdure_version=version("perdure"),
+        perdure_version=VERSION,
         backend=site.kind,
         source=site.name,
         cluster_id=cluster_id,

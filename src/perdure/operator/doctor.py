@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from importlib.metadata import version
 
 from perdure.api.errors import OutdatedSchema, Unavailable, UnusableDatabase
+from perdure.api.release import VERSION
 from perdure.core.limits import MIB
 from perdure.core.time import MILLISECOND, SECOND
 from perdure.core.topology import EMBEDDED
@@ -31,13 +31,13 @@ async def diagnose(desk: Desk) -> Checkup:
         found += await probe(node, [*QUICK, locks, clock_skew])
     found += await probe(node, [wake_ups])
     backend = probes.kind_of(node.database)
-    return Checkup(status_of(found), version("perdure"), backend, found, node.topology.describe())
+    return Checkup(status_of(found), VERSION, backend, found, node.topology.describe())
 
 
 def of_outdated(db: str, error: OutdatedSchema) -> Checkup:
     """No engine may open such a database, so the other probes cannot be made."""
     found = [Probe(schema_version.__name__, "error", str(error))]
-    return Checkup("error", version("perdure"), probes.kind_at(db), found, EMBEDDED.describe())
+    return Checkup("error", VERSION, probes.kind_at(db), found, EMBEDDED.describe())
 
 
 async def probe(node: Node, trials: Iterable[Trial]) -> list[Probe]:

@@ -5,7 +5,6 @@ import logging
 import os
 import socket
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Literal, NamedTuple
 
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
@@ -15,6 +14,7 @@ from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.contracts import SDK_NAME
 from perdure.api.errors import InvalidArgument, ServiceError
+from perdure.api.release import VERSION
 from perdure.core import versions
 from perdure.sdk.activity_tasks import REPORT_S
 from perdure.sdk.connection import Connection
@@ -25,7 +25,6 @@ log = logging.getLogger("perdure.worker")
 
 Versioning = Literal["pinned", "auto_upgrade"]
 
-SDK_VERSION = version("perdure")
 # The first report waits a little, so as not to hold up a new worker's first tasks.
 FIRST_REPORT_S, NEXT_REPORT_S = 0.5, 60.0
 _BEHAVIORS = {
@@ -85,7 +84,7 @@ async def report(
         worker_identity=connection.identity,
         task_queue=queue,
         sdk_name=SDK_NAME,
-        sdk_version=SDK_VERSION,
+        sdk_version=VERSION,
         status=WorkerStatus.WORKER_STATUS_RUNNING,
     )
     heartbeat.start_time.GetCurrentTime()

@@ -12,7 +12,6 @@ import logging
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 from temporalio.api.enums.v1 import (
@@ -28,6 +27,7 @@ from temporalio.api.workflowservice import v1 as rpc
 
 from perdure.api.contracts import DECLARATION, SDK_NAME
 from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
+from perdure.api.release import VERSION
 from perdure.sdk import steps
 from perdure.sdk.activity_tasks import ActivityTasks
 from perdure.sdk.connection import Connection
@@ -47,7 +47,7 @@ log = logging.getLogger("perdure.worker")
 
 _COMPARE_ACTIVITY_IDS = 1  # A flag that the core of Temporal's SDKs looks for in histories.
 _SIGNATURE = WorkflowTaskCompletedMetadata(
-    sdk_name=SDK_NAME, sdk_version=version("perdure"), core_used_flags=[_COMPARE_ACTIVITY_IDS]
+    sdk_name=SDK_NAME, sdk_version=VERSION, core_used_flags=[_COMPARE_ACTIVITY_IDS]
 ).SerializeToString()
 STICKY_WAIT_S = 5
 REPLAY_SLICE_S = 0.01

@@ -3,11 +3,11 @@
 import inspect
 import re
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import msgspec
 
+from perdure.api.release import VERSION
 from perdure.operator.desk import Desk
 from perdure.operator.operations import ANY_NODE, OPERATIONS, Operation, operation
 from perdure.operator.reports import Report
@@ -66,7 +66,7 @@ def _document(operations: tuple[Operation[..., Any], ...]) -> dict[str, Any]:
             }
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Perdure's operator API", "version": version("perdure")},
+        "info": {"title": "Perdure's operator API", "version": VERSION},
         # Relative to this document, so it holds under any prefix.
         "servers": [{"url": "."}],
         "security": [{"token": []}, {}],

@@ -1,10 +1,9 @@
 """What the server is and can do, and its namespaces."""
 
-from importlib.metadata import version
-
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
+from perdure.api.release import VERSION
 from perdure.core import limits
 from perdure.core.namespaces import CLUSTER_NAME
 from perdure.core.records import Namespace
@@ -15,6 +14,7 @@ from perdure.engine.node import Caller, Node
 
 # The release of Temporal whose behaviour Perdure follows. Its tools compare against this.
 PROTOCOL_VERSION = "1.31.0"
+SERVER_VERSION = f"{PROTOCOL_VERSION}+perdure.{VERSION}"
 
 
 @serves
@@ -22,7 +22,7 @@ async def get_system_info(
     node: Node, request: api.GetSystemInfoRequest, caller: Caller
 ) -> api.GetSystemInfoResponse:
     return api.GetSystemInfoResponse(
-        server_version=_server_version(),
+        server_version=SERVER_VERSION,
         capabilities=api.GetSystemInfoResponse.Capabilities(
             signal_and_query_header=True,
             internal_error_differentiation=True,
@@ -41,7 +41,7 @@ async def get_cluster_info(
 ) -> api.GetClusterInfoResponse:
     store = "postgres" if node.database.name.startswith("postgresql://") else "sqlite"
     return api.GetClusterInfoResponse(
-        server_version=_server_version(),
+        server_version=SERVER_VERSION,
         # That namespace is made with the database, and is never deleted.
         cluster_id=(await node.namespaces.named(DEFAULT)).uuid,
         cluster_name=CLUSTER_NAME,
@@ -56,10 +56,6 @@ async def describe_namespace(
     node: Node, request: api.DescribeNamespaceRequest, caller: Caller
 ) -> api.DescribeNamespaceResponse:
     return describe(await node.namespaces.look_up(request.namespace, request.id))
-
-
-def _server_version() -> str:
-    return f"{PROTOCOL_VERSION}+perdure.{version('perdure')}"
 
 
 def describe(namespace: Namespace) -> api.DescribeNamespaceResponse:
