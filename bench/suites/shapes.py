@@ -90,7 +90,7 @@ class Comparison:
         return statistics.median(figure(cost) / cost.units for cost in costs) * 1000
 
     def _growth(self, name: str, phase: str, figure: Figure) -> float | None:
-        """None with one size only, or if the small one took less than a tick of the CPU's clock."""
+        """None with one size only, or if the small one took no time that could be measured."""
         if not {(name, self._small), (name, self._full)} <= self._costs.keys():
             return None
         base = self._ms(name, self._small, phase, figure)
