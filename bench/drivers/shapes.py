@@ -172,6 +172,9 @@ async def queues(trial: Trial, size: int) -> None:
 
     with trial.timing("a worker's start and first run", size):
         await each(hire, names)
+    # A new worker's rows are written after half a second. Few workers would have stopped by then,
+    # and so have had less to do than many.
+    await asyncio.sleep(1)
     with trial.timing("a later run", size):
         await each(lambda name: trial.chain(1, name), names)
     with trial.timing("a worker's stop", size):

@@ -183,11 +183,14 @@ def lease_activity(
     return Grant(reply, None)
 
 
+def held_under(workflow: Workflow, lease: int) -> list[Task]:
+    items = workflow.items.values()
+    return [task for task in items if isinstance(task, Task) and task.lease == lease]
+
+
 def release(workflow: Workflow, lease: int) -> None:
     """Take back whatever was leased in a reply that was never sent."""
-    for task in list(workflow.items.values()):
-        if not isinstance(task, Task) or task.lease != lease:
-            continue
+    for task in held_under(workflow, lease):
         if type(task) is Activity:
             activities.release(workflow, task)
         elif type(task) is WorkflowTask:

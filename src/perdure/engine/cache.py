@@ -142,6 +142,10 @@ class Cache:
             self._idle_bytes -= slot.idle_bytes
         return slot
 
+    def peek(self, key: Key) -> Workflow | None:
+        slot = self.busy.get(key) or self._idle.get(key)
+        return slot.workflow if slot else None
+
     def count(self) -> Counter[int]:
         """By namespace."""
         return Counter(namespace_id for namespace_id, _ in (*self.busy, *self._idle))

@@ -40,6 +40,7 @@ from perdure.engine.roster import Roster
 from perdure.engine.scheduler import Scheduler
 from perdure.engine.survey import Survey
 from perdure.engine.tallies import Tallies
+from perdure.engine.transit import Transit
 from perdure.engine.wakeups import Wakeups
 from perdure.engine.writer import Writer
 from perdure.store.channels import Channel
@@ -119,6 +120,7 @@ class Node:
         self.matching = Matching(
             database, self.writer, self.catalog, self.wakeups, self.pace, clock
         )
+        self.transit = Transit(self.writer, self.wakeups)
         self.roster = Roster(database, self.catalog, clock)
         self.departures = Departures(
             database, self.namespaces, self.matching, self.roster, self.wakeups, clock

@@ -58,6 +58,10 @@ class Wakeups:
         return self.has_channels and self._links[0].is_up
 
     @property
+    def has_peers(self) -> bool:
+        return self.has_channels and any(link.peers for link in self._links)
+
+    @property
     def down_for(self) -> Nanos:
         """How long the channel has had its problem. Zero if it has none."""
         if not self.status.problem:
@@ -95,7 +99,7 @@ class Wakeups:
 
     def tell_claim(self, queue: Queue, version: str, lane: str, task: Ready) -> None:
         """It goes with the next message, which the lease's own commit is about to cause."""
-        if self._has_peers():
+        if self.has_peers:
             self._claims.append(Claim(queue, version, lane, task))
 
     def tell_deadline(self, due_at: Instant) -> None:
@@ -118,13 +122,10 @@ class Wakeups:
 
     def _draft(self) -> News | None:
         """The next message, or None if nobody would hear it."""
-        if self._news is None and self._has_peers():
+        if self._news is None and self.has_peers:
             self._news = News(self.me)
             asyncio.get_running_loop().call_later(NEWS_SLACK * self._pace.slack_s, self._flush)
         return self._news
-
-    def _has_peers(self) -> bool:
-        return self.has_channels and any(link.peers for link in self._links)
 
     def _flush(self) -> None:
         draft, self._news = self._news, None

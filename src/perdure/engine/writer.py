@@ -209,6 +209,10 @@ class Writer:
         """Free the memory of a workflow whose rows were removed outside the write path."""
         self._cache.drop_idle(key, store.ABSENT)
 
+    def cached(self, key: Key) -> Workflow | None:
+        """For a hint only: it may be stale, or ahead of the database."""
+        return self._cache.peek(key)
+
     def count_cached(self) -> Counter[int]:
         return self._cache.count()
 

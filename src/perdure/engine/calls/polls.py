@@ -32,7 +32,6 @@ NO_TASK: dict[QueueKind, type[Message]] = {
     # No Nexus endpoint can exist, so no task comes. Refusing would stop a worker's other work too.
     QueueKind.NEXUS: api.PollNexusTaskQueueResponse,
 }
-LAST_TASKS_S = 0.1
 
 
 class Ask(Struct, frozen=True, gc=False):
@@ -96,16 +95,16 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
             sighting.presence.has_hung_up = hung_up
             sighting.presence.seen_at = node.clock.now()
     if not caller.in_process and node.matching.has_stopped(namespace, poller.worker):
-        # Temporal's SDKs drop a task that comes after their shutdown's first empty reply. So take
-        # this one back, and let those that are already on the wire arrive first.
-        if grant:
+        if grant:  # The worker would drop it, if another of its polls were answered first.
             node.release(namespace, poller.workflow_id, holder)
-        await asyncio.sleep(LAST_TASKS_S)
+        await asyncio.sleep(node.transit.longest_s(poller.worker))
         grant = None
     if grant is None:
         return NO_TASK[kind]()
     if sighting:
         sighting.count_task(poller.ready_at)
+    if not caller.in_process:
+        node.transit.note_sent(poller, grant.task)
     return grant.task
 
 
