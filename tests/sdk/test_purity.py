@@ -157,6 +157,20 @@ async def test_clocks_and_chance_are_refused_before_the_worker_starts(local, fun
         await local.work(perdure.workflow(function))
 
 
+@pytest.mark.parametrize("unit", ["", "_ns"])
+@pytest.mark.parametrize(
+    "name", ["time", "monotonic", "perf_counter", "process_time", "thread_time"]
+)
+async def test_every_clock_is_refused_in_either_unit(local, name, unit):
+    clock = getattr(time, name + unit)
+
+    async def timed():
+        return clock()
+
+    with pytest.raises(perdure.DefinitionError, match=r"uses clock, .* use perdure\.now"):
+        await local.work(perdure.workflow(timed))
+
+
 async def test_a_clock_is_found_in_a_function_of_many_names(local):
     scope = {"time": time}
     names = "".join(f"order.field_{number}, " for number in range(300))

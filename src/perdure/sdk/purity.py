@@ -47,7 +47,9 @@ _INSTEAD: dict[object, str] = {
     function: advice
     for advice, functions in {
         "perdure.now()": (
-            *(time.time, time.time_ns, time.monotonic, time.monotonic_ns, time.perf_counter),
+            *(time.time, time.time_ns, time.monotonic, time.monotonic_ns),
+            *(time.perf_counter, time.perf_counter_ns, time.process_time, time.process_time_ns),
+            *(time.thread_time, time.thread_time_ns),
             *(datetime.now, datetime.utcnow, datetime.today, date.today),
         ),
         "await asyncio.sleep()": (time.sleep,),
