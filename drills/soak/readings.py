@@ -95,7 +95,7 @@ def of_processes(site: Site) -> Sample:
     for name, started in (("node", site.server), ("worker", site.worker)):
         if started:
             process = psutil.Process(started.process.pid)
-            sample[f"{name}'s memory, MB"] = process.memory_info().rss / MB
+            sample[f"{name}'s memory, MB"] = _own_memory(process) / MB
             sample[f"{name}'s threads"] = process.num_threads()
             sample[f"{name}'s open files"] = process.num_fds()
             sample[f"{name}'s CPU so far, s"] = cpu_s([process.pid])
@@ -103,11 +103,17 @@ def of_processes(site: Site) -> Sample:
         private = 0
         for process in psutil.Process(site.postgres.pid).children():
             with suppress(psutil.NoSuchProcess):
-                used = process.memory_info()
-                private += used.rss - used.shared  # Its buffers fill to a size that is set.
+                private += _own_memory(process)
         sample["PostgreSQL's memory, MB"] = private / MB
         sample["PostgreSQL's CPU so far, s"] = cpu_s([site.postgres.pid])
     return sample
+
+
+def _own_memory(process: psutil.Process) -> int:
+    """What it has allocated. Its resident set also holds PostgreSQL's shared buffers, which fill to
+    a size that is set, and pages of code, which the kernel may drop and so hide a leak."""
+    used = process.memory_info()
+    return used.rss - used.shared
 
 
 async def of_database(site: Site) -> Sample:
