@@ -14,9 +14,9 @@ import perdure
 from bench.drivers.isir_events import Case, Generator
 from bench.systems import Target
 from bench.workloads import expect
-from perdure.feeds.operations import replay_feed
+from perdure.feeds.routes import replay_feed
 from perdure.isir import sync
-from perdure.isir.lookup import isir_lookup
+from perdure.isir.routes import isir_lookup
 from perdure.isir.service import Service
 from perdure.operator.desk import LocalOperator
 from tests.isir.messages import reply

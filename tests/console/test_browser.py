@@ -18,7 +18,7 @@ from bench.suites import console as suite
 from perdure.api.errors import Unavailable
 from perdure.core.credentials import Role
 from perdure.engine import credentials
-from perdure.feeds.operations import get_review_item
+from perdure.feeds.routes import get_review_item
 from perdure.operator.routes import describe_task_queue
 from perdure.server import Console, Exposure
 from perdure.server.listener import serving

@@ -12,7 +12,7 @@ from perdure import feeds
 from perdure.api.errors import InvalidArgument, NotFound, PermissionDenied
 from perdure.core.credentials import Role
 from perdure.engine import credentials
-from perdure.feeds import operations
+from perdure.feeds import routes
 from perdure.operator.remote import RemoteOperator
 from perdure.server import keyring
 from tests.feeds.bank import payment
@@ -107,15 +107,15 @@ async def test_only_an_operator_of_its_namespace_sees_what_a_feed_holds(
     worker, operator, outsider = (RemoteOperator(site.http, "default", each) for each in tokens)
     await eventually(is_locked)
 
-    told = await worker(operations.feed_status, "bank")
+    told = await worker(routes.feed_status, "bank")
     assert "'bob'" not in repr(told) and told.projections[0].error.event_id == 1
-    assert (await operator(operations.feed_status, "bank")).projections[0].error.detail == "'bob'"
+    assert (await operator(routes.feed_status, "bank")).projections[0].error.detail == "'bob'"
     for operation, *args in [
-        (operations.list_review_items,),
-        (operations.get_review_item, item.id),
-        (operations.get_feed_document, item.document),
-        (operations.decide_review_item, item.id, "reject"),
-        (operations.replay_feed,),
+        (routes.list_review_items,),
+        (routes.get_review_item, item.id),
+        (routes.get_feed_document, item.document),
+        (routes.decide_review_item, item.id, "reject"),
+        (routes.replay_feed,),
     ]:
         for refused in worker, outsider:
             with pytest.raises(PermissionDenied):

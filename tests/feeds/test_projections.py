@@ -8,7 +8,7 @@ import pytest
 
 from perdure import feeds
 from perdure.feeds import generations, projectors, tenure
-from perdure.feeds.operations import drop_projection, feed_status, replay_feed
+from perdure.feeds.routes import drop_projection, feed_status, replay_feed
 from perdure.store.database import change, fetch
 from tests.feeds.bank import ACCOUNTS, Account, Bank, apply, payment
 from tests.feeds.conftest import balances, running, skip

@@ -4,7 +4,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from perdure import feeds
 from perdure.api.errors import Unavailable
 from perdure.feeds import reactions
-from perdure.feeds.operations import list_review_items
+from perdure.feeds.routes import list_review_items
 from perdure.operator.routes import update_namespace
 from tests.feeds.bank import Bank, payment
 from tests.feeds.conftest import skip

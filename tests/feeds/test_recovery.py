@@ -3,7 +3,7 @@ import pytest
 import perdure
 from perdure import feeds
 from perdure.engine.retention import NOTICE
-from perdure.feeds.operations import decide_review_item
+from perdure.feeds.routes import decide_review_item
 from perdure.operator.backups import back_up
 from perdure.operator.restores import restore
 from perdure.operator.routes import create_namespace, delete_namespace

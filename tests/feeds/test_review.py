@@ -6,7 +6,7 @@ import pytest
 
 from perdure import feeds
 from perdure.api.errors import FailedPrecondition, InvalidArgument, NotFound
-from perdure.feeds.operations import (
+from perdure.feeds.routes import (
     decide_review_item,
     get_feed_document,
     get_review_item,

@@ -10,7 +10,7 @@ from perdure import feeds
 from perdure.api.errors import FailedPrecondition
 from perdure.engine import Caller
 from perdure.feeds.health import feed_findings
-from perdure.feeds.operations import get_feed_document, list_review_items
+from perdure.feeds.routes import get_feed_document, list_review_items
 from perdure.operator.desk import Desk
 from tests.feeds.bank import ACCOUNTS, Bank, payment
 from tests.feeds.conftest import balances, running, skip

@@ -2,7 +2,7 @@ import pytest
 
 from perdure import feeds
 from perdure.api.errors import NotFound
-from perdure.feeds import operations
+from perdure.feeds import routes
 from tests.feeds.bank import Bank, payment
 
 
@@ -28,15 +28,15 @@ async def test_a_withheld_topic_is_not_passed_on_whenever_it_was_stored(site):
 
     assert (status.events, status.review.pending) == (2, 1)
     assert await archive.topics.withheld(["ann", "bob"]) == {"ann"}
-    assert (await site.remote(operations.list_review_items, "bank")).items == [kept]
-    assert await site.remote(operations.get_feed_document, "bank", kept.document)
+    assert (await site.remote(routes.list_review_items, "bank")).items == [kept]
+    assert await site.remote(routes.get_feed_document, "bank", kept.document)
     for item in (before, after):
         with pytest.raises(NotFound):
-            await site.remote(operations.get_review_item, "bank", item.id)
+            await site.remote(routes.get_review_item, "bank", item.id)
         with pytest.raises(NotFound):
-            await site.remote(operations.decide_review_item, "bank", item.id, "approve")
+            await site.remote(routes.decide_review_item, "bank", item.id, "approve")
         with pytest.raises(NotFound):
-            await site.remote(operations.get_feed_document, "bank", item.document)
+            await site.remote(routes.get_feed_document, "bank", item.document)
 
 
 async def test_withholding_needs_a_topic(memory_site):

@@ -4,7 +4,7 @@ import pytest
 
 from perdure.core.time import SECOND
 from perdure.isir import sync
-from perdure.isir.lookup import isir_lookup
+from perdure.isir.routes import isir_lookup
 from tests.isir.register import Register
 from tests.operator.conftest import memory_site, open_site, site  # noqa: F401
 

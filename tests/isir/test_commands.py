@@ -96,3 +96,8 @@ async def test_sync_follows_the_register_until_it_is_told_to_stop(register, tmp_
             process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 0
+
+
+def test_a_lag_may_be_typed_as_a_duration(run):
+    assert run("isir", "sync", "--once", "--max-lag", "2h", "--interval", "5m")[0] == 0
+    assert json.loads(run("feed", "status", "isir", "--json")[1])["max_lag_seconds"] == 7200

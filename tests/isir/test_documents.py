@@ -8,7 +8,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 
 from perdure import Retry, feeds
 from perdure.api.errors import InvalidArgument, NotFound
-from perdure.feeds import operations
+from perdure.feeds import routes
 from perdure.isir import documents, service, statements, sync
 from perdure.isir.documents import DocumentsFailing
 from perdure.testing import replay
@@ -53,7 +53,7 @@ async def statuses(copy):
 
 
 async def items(copy):
-    return (await copy.site.remote(operations.list_review_items, "isir")).items
+    return (await copy.site.remote(routes.list_review_items, "isir")).items
 
 
 async def test_a_real_pdf_becomes_a_stored_statement(copy):
@@ -63,14 +63,14 @@ async def test_a_real_pdf_becomes_a_stored_statement(copy):
     case = await copy.case(CASE)
     assert case.statements[0].total_assets_czk == rows_czk(sides, style)["total_assets"]
     digest = case.entries[0].documents[0].digest
-    assert (await copy.site.remote(operations.get_feed_document, "isir", digest)).content == pdf
+    assert (await copy.site.remote(routes.get_feed_document, "isir", digest)).content == pdf
 
 
 async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stored_copy, reader):
     copy, ask = stored_copy, stored_copy.site.remote
     with pytest.raises(DocumentsFailing, match=r"document 4 failed.*HTTP 404"):
         await file(copy, SHEET, DOUBTFUL, LETTER, Answer(status=404))
-    status = await ask(operations.feed_status, "isir")
+    status = await ask(routes.feed_status, "isir")
     assert await statuses(copy) == ["accepted", "review", "no_balance_sheet", "review"]
     assert [budget.used for budget in status.budgets] == [2 + 4, 2 + 4]
     case = await copy.case(CASE)
@@ -78,7 +78,7 @@ async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stor
     doubtful, missing = sorted(await items(copy), key=lambda item: item.subject)
     assert (missing.document, "HTTP 404" in missing.reason) == (None, True)
     stored = [doubtful.document, doubtful.image, case.entries[0].documents[0].digest]
-    contents = [(await ask(operations.get_feed_document, "isir", each)).content for each in stored]
+    contents = [(await ask(routes.get_feed_document, "isir", each)).content for each in stored]
     assert contents == [DOUBTFUL, b"\x89PNG2", SHEET]
 
     await copy.sync(strike_off())
@@ -87,7 +87,7 @@ async def test_each_reading_has_its_outcome_and_a_strike_off_hides_them_all(stor
     assert sorted(copy.register.downloads) == [1, 2, 3, 4]
     for digest in stored:
         with pytest.raises(NotFound):
-            await ask(operations.get_feed_document, "isir", digest)
+            await ask(routes.get_feed_document, "isir", digest)
     execution = WorkflowExecution(workflow_id="isir/document/2")
     history = str(list(await copy.site.client.connection.read_history(execution)))
     assert "event_id" in history
@@ -146,7 +146,7 @@ async def test_a_doubtful_statement_is_stored_only_once_a_person_has_made_it_bal
     [item] = await items(copy)
 
     async def approve(**figures):
-        await copy.site.remote(operations.decide_review_item, "isir", item.id, "approve", figures)
+        await copy.site.remote(routes.decide_review_item, "isir", item.id, "approve", figures)
 
     given = {"date": "31. 12. 2023", "unit_czk": "1 000"}
     mistakes = [{"unit_czk": "tis."}, {"date": "loni"}, {"date": "1/2/2023"}, {"date": "30.2.2023"}]

@@ -188,9 +188,9 @@ async def test_a_typed_target_outranks_both_variables(memory_site, run, tmp_path
 async def test_a_command_for_a_server_loads_no_engine(memory_site):
     program = """
 import contextlib, sys
-from perdure import cli
+from perdure import NotFound, cli
 for line in sys.argv[2:]:
-    with contextlib.suppress(SystemExit):
+    with contextlib.suppress(SystemExit, NotFound):
         cli.app([*line.split(), "--address", sys.argv[1]])
     assert {"perdure.engine", "perdure.store", "temporalio", "google"}.isdisjoint(sys.modules), line
     assert line.startswith("re") or {"httpx", "asyncio"}.isdisjoint(sys.modules), line
@@ -202,6 +202,8 @@ for line in sys.argv[2:]:
         *(f"task-queue {words}" for words in ("list", "describe shop", "builds shop")),
         *(f"server {words}" for words in ("health", "info", "nodes", "workers")),
         *("history-export a", "namespace create b", "namespace retention 9d"),
+        *("feed status", "feed status a", "feed drop a b", "feed replay a", "isir lookup 19"),
+        *("feed review a", *(f"feed review {word} a b" for word in ("show", "approve", "reject"))),
         *("system operator-metrics", "repair-pass", "rebuild-projections"),
     ]
     command = [sys.executable, "-c", program, memory_site.address, *lines]

@@ -12,7 +12,7 @@ from perdure.api.release import VERSION
 lazy from perdure.api.errors import PerdureError
 
 # These may run for ever, or run their users' code. All others answer and end.
-LASTING = {"serve", "worker", "console", "feed", "isir"}
+LASTING = {"serve", "worker", "console", "feed run", "feed replay", "isir sync", "isir extract"}
 # The status that a shell gives a program which SIGPIPE ended.
 READER_LEFT = 141
 
@@ -79,7 +79,8 @@ for _heading, _commands in COMMANDS.items():
 
 def main() -> None:
     collect_less_often()
-    run() if LASTING.intersection(sys.argv[1:2]) else _run_short()
+    is_lasting = any(" ".join(sys.argv[1:end]) in LASTING for end in (2, 3))
+    run() if is_lasting else _run_short()
 
 
 def _run_short() -> None:

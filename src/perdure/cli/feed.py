@@ -15,8 +15,8 @@ from perdure.cli.targets import DEFAULT_DB, HERE, Target
 lazy from perdure.api.errors import InvalidArgument
 lazy from perdure.cli.worker import load_module
 lazy from perdure.feeds import Feed, FeedStatus, Projector
-lazy from perdure.feeds.operations import drop_projection, feed_status, list_feeds, replay_feed
-lazy from perdure.feeds.status import FaultReport
+lazy from perdure.feeds.reports import FaultReport
+lazy from perdure.feeds.routes import drop_projection, feed_status, list_feeds, replay_feed
 lazy from perdure.sdk.client import Client, connect
 lazy from perdure.sdk.lazy_imports import held_by
 
@@ -31,7 +31,7 @@ app.command("perdure.cli.feed_review:app", name="review", help="See and decide r
 def status(feed: str | None = None, /, *, target: Target = HERE) -> None:
     """Show how a feed stands, or list them all."""
     if feed is not None:
-        _show(target.ask(feed_status, feed), target)
+        _show(target.ask(feed_status, feed=feed), target)
     elif target.json:
         print_json(target.ask(list_feeds))
     else:
@@ -68,7 +68,7 @@ def replay(
     code = _feed_in(module, feed) if module else None
     if code:
         _chosen(code, projector)  # Before anything is asked for.
-    found = target.ask(replay_feed, feed, projector)
+    found = target.ask(replay_feed, feed=feed, projector=projector)
     if not (found.poller or target.address) and (code or feed in BUILT_IN):
         code = code or _feed_in(BUILT_IN[feed], feed)
         chosen = _chosen(code, projector)
@@ -86,7 +86,7 @@ def replay(
 @app.command
 def drop(feed: str, projector: str, /, *, target: Target = HERE) -> None:
     """Delete the projection of a projector that the code no longer has."""
-    _show(target.ask(drop_projection, feed, projector), target)
+    _show(target.ask(drop_projection, feed=feed, projector=projector), target)
 
 
 @app.command

@@ -10,13 +10,13 @@ from perdure.cli.options import Repeated
 from perdure.cli.printing import print_json, print_table, printable
 from perdure.cli.targets import HERE, Target
 lazy from perdure.api.errors import InvalidArgument, NotFound
-lazy from perdure.feeds.operations import (
+lazy from perdure.feeds.reports import Figure, Item, Status
+lazy from perdure.feeds.routes import (
     decide_review_item,
     get_feed_document,
     get_review_item,
     list_review_items,
 )
-lazy from perdure.feeds.review import Figure, Item, Status
 
 app = App(name="review", help="See and decide review items.")
 
@@ -39,7 +39,7 @@ def list_(
     after
         The last item of the page before.
     """
-    page = target.ask(list_review_items, feed, Status(status), after, limit)
+    page = target.ask(list_review_items, feed=feed, status=Status(status), after=after, limit=limit)
     if target.json:
         return print_json(page)
     rows = [
@@ -67,11 +67,11 @@ def show(feed: str, item: str, /, *, save: Path | None = None, target: Target = 
     save
         A new file to write its source document to.
     """
-    found = target.ask(get_review_item, feed, item)
+    found = target.ask(get_review_item, feed=feed, item=item)
     if save:
         if found.document is None:
             raise NotFound(f"the item {item} has no document")
-        document = target.ask(get_feed_document, feed, found.document)
+        document = target.ask(get_feed_document, feed=feed, digest=found.document)
         try:
             # It may hold personal data, so it is for this user alone.
             with open(save, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
@@ -104,13 +104,17 @@ def approve(
         if not equals or name.strip() in figures:
             raise InvalidArgument(f"give each --figure once, as NAME=VALUE, not {each!r}")
         figures[name.strip()] = value.strip()
-    _show(target.ask(decide_review_item, feed, item, "approve", figures, note), target)
+    decided = target.ask(
+        decide_review_item, feed=feed, item=item, decision="approve", figures=figures, note=note
+    )
+    _show(decided, target)
 
 
 @app.command
 def reject(feed: str, item: str, /, *, note: str = "", target: Target = HERE) -> None:
     """Reject an item, for good."""
-    _show(target.ask(decide_review_item, feed, item, "reject", None, note), target)
+    decided = target.ask(decide_review_item, feed=feed, item=item, decision="reject", note=note)
+    _show(decided, target)
 
 
 def _show(item: Item, target: Target) -> None:

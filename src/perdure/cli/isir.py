@@ -12,7 +12,7 @@ from cyclopts import App, Parameter, validators
 lazy import uvloop
 
 from perdure.cli import logs
-from perdure.cli.options import Db, Flag, Json
+from perdure.cli.options import Db, Flag, Json, Seconds
 from perdure.cli.printing import print_json
 from perdure.cli.stopping import on_stop
 from perdure.cli.targets import DEFAULT_DB, HERE, Target
@@ -20,15 +20,15 @@ lazy import perdure
 lazy from perdure.api.errors import InvalidArgument
 lazy from perdure.isir import extra
 lazy from perdure.isir.identifiers import Kind
-lazy from perdure.isir.lookup import isir_lookup
 lazy from perdure.isir.reports import CaseReport
+lazy from perdure.isir.routes import isir_lookup
 lazy from perdure.isir.sync import BEGINNING, CARRIERS, Options, Wanted, follow, once
 
 URL = "https://isir.justice.cz:8443/isir_public_ws/IsirWsPublicService"
-# 1 is an error, and 2 a usage error.
+# 1 is an error.
 EXIT_CODES = {"found": 0, "not_found": 3, "unknown": 4}
 
-Seconds = Annotated[float, Parameter(validator=validators.Number(gt=0, lte=365 * 86_400))]
+Span = Annotated[Seconds, Parameter(validator=validators.Number(gt=0, lte=365 * 86_400))]
 
 app = App(name="isir", help="Copy and search the Czech insolvency register.")
 app.command("perdure.cli.isir_extract:extract", name="extract", help="Read a PDF's balance sheet.")
@@ -43,8 +43,8 @@ def sync(
     documents: bool = True,
     all_documents: Flag = False,
     documents_since: date | None = None,
-    interval: Seconds = 600,
-    max_lag: Seconds = 3600,
+    interval: Span = 600,
+    max_lag: Span = 3600,
     db: Db = DEFAULT_DB,
     namespace: str = "default",
     json: Json = False,
@@ -68,9 +68,9 @@ def sync(
     documents_since
         Only those published on this day or later, as in 2026-01-31.
     interval
-        Seconds between requests once caught up.
+        How long to wait between requests once caught up, in seconds or as in 10m.
     max_lag
-        Seconds behind the register after which look-ups say "unknown" for "not found".
+        How far behind the register look-ups begin to say "unknown" for "not found".
     namespace
         The namespace to keep the copy in.
     log_level
@@ -147,7 +147,8 @@ def lookup(
     given = [(typed, kind) for kind, typed in offered.items() if typed is not None]
     if len(given) != 1:
         raise InvalidArgument("give one identifier, or one of --ico, --birth-number and --case")
-    reply = target.ask(isir_lookup, *given[0], full)
+    [(typed, kind)] = given
+    reply = target.ask(isir_lookup, identifier=typed, kind=kind, full=full)
     if target.json:
         print_json(reply)
     else:

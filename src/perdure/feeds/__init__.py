@@ -2,11 +2,12 @@
 
 A `feed` declares a source, `projectors` and `reactions`. Its `poller`, under one of the `leases`,
 appends to the `replica`. Projectors fill `tables`, stored as `generations` and read in `views`.
+A name loads when it is used, so that a command which only asks a server loads no engine.
 """
 
-from perdure.feeds.budgets import Budget, Limit
-from perdure.feeds.documents import Document, Documents, Notes
-from perdure.feeds.events import (
+lazy from perdure.feeds.budgets import Budget, Limit
+lazy from perdure.feeds.documents import Documents, Notes
+lazy from perdure.feeds.events import (
     Batch,
     Corrupt,
     Event,
@@ -16,15 +17,15 @@ from perdure.feeds.events import (
     Stopped,
     Unknown,
 )
-from perdure.feeds.feed import Archive, Feed
-from perdure.feeds.poller import Poller
-from perdure.feeds.projectors import Projector
-from perdure.feeds.reactions import Action, signal, signal_with_start, start
-from perdure.feeds.replica import Events
-from perdure.feeds.review import Item, ReviewQueue, Status, Sum
-from perdure.feeds.status import FeedStatus
-from perdure.feeds.tables import Draft, Table
-from perdure.feeds.views import Doubt, Freshness, View
+lazy from perdure.feeds.feed import Archive, Feed
+lazy from perdure.feeds.poller import Poller
+lazy from perdure.feeds.projectors import Projector
+lazy from perdure.feeds.reactions import Action, signal, signal_with_start, start
+lazy from perdure.feeds.replica import Events
+lazy from perdure.feeds.reports import Document, Doubt, FeedStatus, Freshness, Item, Status, Sum
+lazy from perdure.feeds.review import ReviewQueue
+lazy from perdure.feeds.tables import Draft, Table
+lazy from perdure.feeds.views import View
 
 __all__ = [
     "Action",

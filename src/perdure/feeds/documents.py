@@ -11,8 +11,8 @@ from perdure.api.errors import InvalidArgument, NotFound
 from perdure.feeds import topics
 from perdure.feeds.events import Corrupt
 from perdure.feeds.home import OF_FEED, Home, encode, past
+from perdure.feeds.reports import Document
 from perdure.feeds.tables import KEY_BYTES
-from perdure.operator.reports import Report
 from perdure.store.database import Plan, change, fetch
 
 DOCUMENT_BYTES = 64 << 20
@@ -20,12 +20,6 @@ NOTE_BYTES = 1 << 20
 UNKNOWN_TYPE = "application/octet-stream"
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _MEDIA_TYPE = re.compile(r"[a-z]{1,30}/[a-z0-9.+-]{1,100}")
-
-
-class Document(Report, frozen=True):
-    digest: str
-    media_type: str
-    content: bytes
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,8 +22,9 @@ from perdure.feeds.poller import Poller
 from perdure.feeds.projectors import Projector
 from perdure.feeds.reactions import Action, Reaction
 from perdure.feeds.replica import Events
+from perdure.feeds.reports import FeedStatus
 from perdure.feeds.review import ReviewQueue
-from perdure.feeds.status import FeedStatus, status_of
+from perdure.feeds.status import status_of
 from perdure.feeds.tables import Table
 from perdure.feeds.topics import Topics
 lazy from perdure.sdk.client import Client

@@ -7,7 +7,8 @@ somebody else's service should do that.
 from collections.abc import Iterator
 
 from perdure.api.vocabulary import BreakerState
-from perdure.feeds.status import FeedStatus, homes_in, status_of
+from perdure.feeds.reports import FeedStatus
+from perdure.feeds.status import homes_in, status_of
 from perdure.operator.desk import Desk
 from perdure.operator.findings import Findings, Metric, Sample, contributor
 from perdure.operator.reports.health import Alert, Check, Status

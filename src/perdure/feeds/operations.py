@@ -1,8 +1,4 @@
-"""What operators read of feeds, and do to them.
-
-Events and documents may hold personal data. A reader learns only how a feed stands; whatever could
-quote its content needs the role `operator`, in the feed's own namespace.
-"""
+"""What operators read of feeds, and do to them."""
 
 from typing import Annotated, Literal
 
@@ -12,41 +8,26 @@ from msgspec.structs import replace
 from perdure.api.errors import NotFound
 from perdure.core.credentials import Role
 from perdure.feeds import generations, leases, review
-from perdure.feeds.documents import Document, Documents
+from perdure.feeds.documents import Documents
 from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import Home
-from perdure.feeds.review import Figure, Item, Status
-from perdure.feeds.status import FeedStatus, homes_in, status_of
+from perdure.feeds.reports import Document, FeedList, FeedStatus, Figure, Item, ReviewPage, Status
+from perdure.feeds.status import homes_in, status_of
 from perdure.operator.desk import Desk
-from perdure.operator.operations import operation
-from perdure.operator.reports import Report
 from perdure.store.database import Plan
 
 
-class FeedList(Report, frozen=True):
-    feeds: list[FeedStatus]
-
-
-class ReviewPage(Report, frozen=True):
-    items: list[Item]
-    next_after: str | None
-    """Pass it as `after` for the next page."""
-
-
-@operation("GET /api/feeds")
 async def list_feeds(desk: Desk) -> FeedList:
     """List the feeds, each with its status."""
     homes = await homes_in(desk.node, desk.namespace.id)
     return FeedList([await status_of(home, details=_sees_content(desk)) for home in homes])
 
 
-@operation("GET /api/feeds/{feed}")
 async def feed_status(desk: Desk, feed: str) -> FeedStatus:
     """Show a feed's checkpoint, lag, breaker, projections and review backlog."""
     return await status_of(await Home.at(desk, feed), details=_sees_content(desk))
 
 
-@operation("POST /api/feeds/{feed}/replay", needs=Role.OPERATOR, audits="feed")
 async def replay_feed(desk: Desk, feed: str, projector: str | None = None) -> FeedStatus:
     """Ask the feed's poller to build a projection again, or all of them, from the replica."""
     home = await Home.at(desk, feed)
@@ -59,7 +40,6 @@ async def replay_feed(desk: Desk, feed: str, projector: str | None = None) -> Fe
     return await status_of(home, details=True)
 
 
-@operation("POST /api/feeds/{feed}/projections/{projector}/drop", needs=Role.ADMIN, audits="feed")
 async def drop_projection(desk: Desk, feed: str, projector: str) -> FeedStatus:
     """Have the poller delete a projection. If its code has the projector, it starts afresh."""
     home = await Home.at(desk, feed)
@@ -73,7 +53,6 @@ async def drop_projection(desk: Desk, feed: str, projector: str) -> FeedStatus:
     return await status_of(home, details=True)
 
 
-@operation("GET /api/feeds/{feed}/review", needs=Role.OPERATOR)
 async def list_review_items(
     desk: Desk,
     feed: str,
@@ -89,13 +68,11 @@ async def list_review_items(
     return ReviewPage(items[:limit], items[limit - 1].id if len(items) > limit else None)
 
 
-@operation("GET /api/feeds/{feed}/review/{item}", needs=Role.OPERATOR)
 async def get_review_item(desk: Desk, feed: str, item: str) -> Item:
     """Show a review item. Its `document` and `image` are digests in the feed's document store."""
     return await desk.node.database.read(review.load(await Home.at(desk, feed), item))
 
 
-@operation("POST /api/feeds/{feed}/review/{item}", needs=Role.OPERATOR, audits="item")
 async def decide_review_item(
     desk: Desk,
     feed: str,
@@ -111,7 +88,6 @@ async def decide_review_item(
     return await desk.node.database.write(plan)
 
 
-@operation("GET /api/feeds/{feed}/documents/{digest}", needs=Role.OPERATOR)
 async def get_feed_document(desk: Desk, feed: str, digest: str) -> Document:
     """Fetch a stored document, checked against its digest. In JSON its content is base64."""
     return await Documents(await Home.at(desk, feed)).get(digest)

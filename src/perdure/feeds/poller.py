@@ -21,6 +21,7 @@ from perdure.feeds.events import Batch, Corrupt, Cursor, Source, SourceError, St
 from perdure.feeds.generations import Stage
 from perdure.feeds.home import Fault, FeedState, Home, nanos
 from perdure.feeds.projectors import Projections
+from perdure.feeds.reports import Kind
 from perdure.feeds.tenure import Tenure, holding
 from perdure.store.database import Plan
 lazy from perdure.feeds.feed import Feed
@@ -152,7 +153,7 @@ class Poller:
             for event in conflicting:
                 subject = f"event {event.id}"
                 reason = "The source sent this ID again with other content. The first is kept."
-                yield from review.insert_event(home, review.Kind.CONFLICT, subject, event, reason)
+                yield from review.insert_event(home, Kind.CONFLICT, subject, event, reason)
             yield from leases.save(home, state)
 
         await self._tenure.write(commit())

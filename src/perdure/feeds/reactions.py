@@ -23,6 +23,7 @@ from perdure.core.time import SECOND
 from perdure.feeds import documents, review
 from perdure.feeds.events import Event
 from perdure.feeds.home import OF_FEED, Fault, Home, Progress, Sending, encode
+from perdure.feeds.reports import Kind
 from perdure.feeds.tenure import Stretch, Tenure, moved
 from perdure.store.database import Plan, change, fetch
 from perdure.store.workflows import load_receipts
@@ -280,7 +281,7 @@ def _commit(
 ) -> Plan[None]:
     for event, errand, reason in undelivered:
         subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
-        yield from review.insert_event(home, review.Kind.UNDELIVERED, subject, event, reason)
+        yield from review.insert_event(home, Kind.UNDELIVERED, subject, event, reason)
     yield from _save(home, reaction.name, progress)
 
 

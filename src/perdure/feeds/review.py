@@ -9,9 +9,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
-from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
@@ -23,69 +22,12 @@ from perdure.core.time import Instant
 from perdure.feeds import documents, topics
 from perdure.feeds.events import Event
 from perdure.feeds.home import OF_FEED, Home, encode
-from perdure.operator.reports import Report, moment
+from perdure.feeds.reports import Decision, Document, Figure, Item, Kind, Status, Sum
+from perdure.operator.reports import moment
 from perdure.store.database import Plan, change, fetch
-
-type Figure = int | float | str | bool | None
 
 ITEM_BYTES = 256 << 10
 _SHOWN = topics.shown("id")
-
-
-class Status(StrEnum):
-    PENDING = "pending"
-    APPROVED = "approved"
-    REJECTED = "rejected"
-    # By the code that submitted it, which has no more need of an answer.
-    WITHDRAWN = "withdrawn"
-
-
-class Kind(StrEnum):
-    EXTRACTION = "extraction"
-    # The source sent a known ID with other content, which is the item's document.
-    CONFLICT = "conflict"
-    # A reaction's start or signal was refused, or is in doubt. The item's document is the event.
-    UNDELIVERED = "undelivered"
-
-
-class Sum(Report, frozen=True):
-    """A rule that approved figures must meet: the figure `total` is the sum of `parts`."""
-
-    total: str
-    parts: list[str]
-
-
-class Decision(Report, frozen=True):
-    decided_at: datetime
-    actor: str
-    note: str
-    figures: dict[str, Figure]
-    """As approved, with any corrections. Empty otherwise."""
-
-
-class Item(Report, frozen=True):
-    id: str
-    feed: str
-    kind: Kind
-    status: Status
-    submitted_at: datetime
-    subject: str
-    reason: str
-    document: str | None
-    """Its digest. None only if the document could not be had."""
-    page: int | None = None
-    image: str | None = None
-    """The digest of that page's picture."""
-    figures: dict[str, Figure] = msgspec.field(default_factory=dict)
-    """As extracted."""
-    sums: list[Sum] = msgspec.field(default_factory=list)
-    required: list[str] = msgspec.field(default_factory=list)
-    """The figures without which it cannot be approved."""
-    numbers: list[str] = msgspec.field(default_factory=list)
-    """The figures that must be numbers, besides those that were read as such or are in a sum."""
-    dates: list[str] = msgspec.field(default_factory=list)
-    """The figures that must be days. An approval has them as 2023-12-31."""
-    decision: Decision | None = None
 
 
 class Backlog(NamedTuple):
@@ -150,7 +92,7 @@ def draft(home: Home, kind: Kind, subject: str, document: str | None, reason: st
 
 def insert_event(home: Home, kind: Kind, subject: str, event: Event, reason: str) -> Plan[None]:
     data = event.data
-    document = documents.Document(documents.digest_of(data), documents.UNKNOWN_TYPE, data)
+    document = Document(documents.digest_of(data), documents.UNKNOWN_TYPE, data)
     yield from documents.insert(home, document, event.about)
     yield from insert(home, draft(home, kind, subject, document.digest, reason), event.about)
 

@@ -1,98 +1,27 @@
 """How a feed stands, from the database alone: the process that asks need not have its code."""
 
-from datetime import datetime
-from typing import Literal
-
 from perdure.api.vocabulary import BreakerState
 from perdure.core.literals import plural
 from perdure.core.time import SECOND, Instant
 from perdure.engine.node import Node
 from perdure.feeds import budgets, generations, reactions, review
-from perdure.feeds.events import Cursor, EventId
 from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import Fault, FeedState, Home
-from perdure.feeds.views import Freshness, freshness_of
-from perdure.operator.reports import Report, moment, moment_if_any
+from perdure.feeds.reports import (
+    BudgetReport,
+    FaultReport,
+    FeedStatus,
+    Kind,
+    Problem,
+    ProjectionReport,
+    ReactionReport,
+    ReplayReport,
+    ReviewReport,
+    SourceBreaker,
+)
+from perdure.feeds.views import freshness_of
+from perdure.operator.reports import moment, moment_if_any
 from perdure.store.database import Plan, fetch
-
-
-class FaultReport(Report, frozen=True):
-    at: datetime
-    event_id: EventId | None
-    summary: str
-    detail: str | None
-    """The exception's message, which may quote an event. Only operators are told."""
-
-
-class SourceBreaker(Report, frozen=True):
-    state: BreakerState
-    consecutive_failures: int
-    probe_at: datetime | None
-
-
-class BudgetReport(Report, frozen=True):
-    limit: int
-    window_seconds: float
-    used: int
-
-
-class ReplayReport(Report, frozen=True):
-    version: int
-    events: int
-    started_at: datetime
-    error: FaultReport | None
-
-
-class ProjectionReport(Report, frozen=True):
-    name: str
-    version: int
-    events: int
-    freshness: Freshness
-    error: FaultReport | None
-    replay_requested: bool
-    replay: ReplayReport | None
-
-
-class ReactionReport(Report, frozen=True):
-    name: str
-    events_behind: int
-    error: FaultReport | None
-
-
-class ReviewReport(Report, frozen=True):
-    pending: int
-    conflicts: int
-    undelivered: int
-    oldest_at: datetime | None
-
-
-class Problem(Report, frozen=True):
-    kind: Literal["lag", "source", "projector", "reaction", "conflict", "undelivered"]
-    message: str
-
-
-class FeedStatus(Report, frozen=True):
-    name: str
-    problems: list[Problem]
-    checkpoint: Cursor
-    events: int
-    partial: bool
-    """The replica does not begin at the source's beginning, but after `started_after`."""
-    started_after: Cursor
-    caught_up_at: datetime | None
-    lag_seconds: float | None
-    """Since the latest moment up to which the replica is known to be whole, if any."""
-    max_lag_seconds: float
-    breaker: SourceBreaker
-    last_error: FaultReport | None
-    """Of the source. None once it has answered again."""
-    poller: str | None
-    """The process that holds the lease, as PID@HOST."""
-    lease_expires_at: datetime | None
-    budgets: list[BudgetReport]
-    projections: list[ProjectionReport]
-    reactions: list[ReactionReport]
-    review: ReviewReport
 
 
 async def homes_in(node: Node, namespace_id: int) -> list[Home]:
@@ -163,8 +92,8 @@ def _status(home: Home, details: bool) -> Plan[FeedStatus]:
         ],
         review=ReviewReport(
             sum(backlog.by_kind.values()),
-            backlog.by_kind.get(review.Kind.CONFLICT, 0),
-            backlog.by_kind.get(review.Kind.UNDELIVERED, 0),
+            backlog.by_kind.get(Kind.CONFLICT, 0),
+            backlog.by_kind.get(Kind.UNDELIVERED, 0),
             moment_if_any(backlog.oldest_at),
         ),
     )

@@ -1,55 +1,21 @@
 """Reading a projection, together with how far it can be trusted."""
 
 from collections.abc import AsyncIterator, Iterable
-from datetime import datetime
-from enum import StrEnum
 from typing import Any, Self
 
 import msgspec
 
 from perdure.core.time import SECOND, Instant
 from perdure.feeds import generations
-from perdure.feeds.events import EventId, Unknown
+from perdure.feeds.events import Unknown
 from perdure.feeds.generations import Generation, Stage
 from perdure.feeds.home import FeedState, Home, past
+from perdure.feeds.reports import Doubt, Freshness
 from perdure.feeds.tables import Table, name_of, terms_of
-from perdure.operator.reports import Report, moment_if_any
+from perdure.operator.reports import moment_if_any
 from perdure.store.database import Plan
 
 PAGE = 1000
-
-
-class Doubt(StrEnum):
-    """Why a record that a projection lacks may exist all the same."""
-
-    NOT_BUILT = "not_built"
-    PARTIAL = "partial"
-    NEVER_CAUGHT_UP = "never_caught_up"
-    BEHIND = "behind"
-    STOPPED = "stopped"
-
-
-_EXPLANATIONS = {
-    Doubt.NOT_BUILT: "the projection has not been built",
-    Doubt.PARTIAL: "the replica does not begin at the source's beginning",
-    Doubt.NEVER_CAUGHT_UP: "the projection has not caught up with the source yet",
-    Doubt.BEHIND: "the projection is too far behind the source",
-    Doubt.STOPPED: "the projector has stopped at an event",
-}
-
-
-class Freshness(Report, frozen=True):
-    doubts: list[Doubt]
-    """Empty if what the projection lacks did not exist at `as_of`."""
-    version: int | None = None
-    event_id: EventId | None = None
-    """The last event that was applied."""
-    as_of: datetime | None = None
-    """All that the source had at this moment has been applied."""
-    lag_seconds: float | None = None
-
-    def explain(self) -> str:
-        return "; ".join(_EXPLANATIONS[doubt] for doubt in self.doubts)
 
 
 def freshness_of(state: FeedState, live: Generation, now: Instant) -> Freshness:

@@ -22,7 +22,7 @@ from perdure.core.breaker import Breaker
 from perdure.core.time import SECOND
 from perdure.feeds.budgets import sleep_until
 from perdure.feeds.home import Home
-from perdure.feeds.review import Figure
+from perdure.feeds.reports import Figure
 from perdure.isir import events, records, statements
 from perdure.isir.events import Event
 from perdure.isir.records import Filing

@@ -13,14 +13,10 @@ from perdure.isir.identifiers import NAMES, Identifier, Kind, identify
 from perdure.isir.records import CASES, ENTRIES, PERSONS, ROLES, Case, Entry, Filing, within
 from perdure.isir.reports import CaseReport, Lookup
 from perdure.operator.desk import Desk
-from perdure.operator.operations import operation
 
-HTTP_STATUS: dict[reports.Answer, int] = {"found": 200, "not_found": 404, "unknown": 503}
 ENDED = {"PRAVOMOCNA", "ODSKRTNUTA", "MYLNÝ ZÁP."}
 
 
-# A POST, and not audited, so that a birth number gets into no access log and no audit trail.
-@operation("POST /api/isir/lookup", status=lambda reply: HTTP_STATUS[reply.answer])
 async def isir_lookup(
     desk: Desk, identifier: str, kind: Kind | None = None, full: bool = False
 ) -> Lookup:

@@ -6,10 +6,10 @@ from perdure.operator import operations
 
 for _module in [
     "feeds.health",
-    "feeds.operations",
     "feeds.recovery",
-    "isir.lookup",
+    "feeds.routes",
     "isir.recovery",
+    "isir.routes",
     "operator.routes",
     "server.metrics",
     "server.openapi",

@@ -5,8 +5,8 @@ from typing import Literal, cast
 from starlette.responses import Response
 
 from perdure.api.errors import InvalidArgument
-from perdure.feeds import operations
-from perdure.feeds.review import Figure, Item, Status
+from perdure.feeds import routes
+from perdure.feeds.reports import Figure, Item, Status
 from perdure.server.console.routing import View, Visit, action, done, page
 
 # A source's document is never shown as a page of this origin: any other kind is only downloaded.
@@ -16,26 +16,26 @@ _EXTENSIONS = {"application/pdf": "pdf", "application/json": "json", "text/plain
 
 @page("feeds")
 async def feeds(visit: Visit) -> View:
-    return View("feeds.html", found=await visit.ask(operations.list_feeds))
+    return View("feeds.html", found=await visit.ask(routes.list_feeds))
 
 
-@page("review", operations.list_review_items.needs)
+@page("review", routes.list_review_items.needs)
 async def review(visit: Visit) -> View:
     status = cast(Status, visit["status"] or Status.PENDING)  # The operation checks it.
     after = visit["page"] or None
-    found = await visit.ask(operations.list_review_items, visit["feed"], status, after)
+    found = await visit.ask(routes.list_review_items, visit["feed"], status, after)
     return View("review.html", found=found, status=status)
 
 
-@page("item", operations.get_review_item.needs)
+@page("item", routes.get_review_item.needs)
 async def item(visit: Visit) -> View:
-    found = await visit.ask(operations.get_review_item, visit["feed"], visit["item"])
+    found = await visit.ask(routes.get_review_item, visit["feed"], visit["item"])
     return View("item.html", item=found, figures=_figures(found))
 
 
-@page("document", operations.get_feed_document.needs)
+@page("document", routes.get_feed_document.needs)
 async def document(visit: Visit) -> Response:
-    found = await visit.ask(operations.get_feed_document, visit["feed"], visit["digest"])
+    found = await visit.ask(routes.get_feed_document, visit["feed"], visit["digest"])
     if found.media_type in PICTURES:
         return Response(found.content, media_type=found.media_type)
     name = f"{found.digest[:12]}.{_EXTENSIONS.get(found.media_type, 'bin')}"
@@ -43,20 +43,20 @@ async def document(visit: Visit) -> Response:
     return Response(found.content, headers=headers, media_type="application/octet-stream")
 
 
-@action(operations.replay_feed)
+@action(routes.replay_feed)
 async def replay(visit: Visit) -> View:
-    await visit.ask(operations.replay_feed, visit["feed"], visit["projector"] or None)
+    await visit.ask(routes.replay_feed, visit["feed"], visit["projector"] or None)
     return done("Asked the feed's poller for a replay.")
 
 
-@action(operations.decide_review_item)
+@action(routes.decide_review_item)
 async def decide(visit: Visit) -> View:
     feed, decision = visit["feed"], cast(Literal["approve", "reject"], visit["decision"])
     # Whoever may not decide is refused the decision, and the audit trail says that.
-    may_correct = decision == "approve" and visit.may(operations.decide_review_item.name)
+    may_correct = decision == "approve" and visit.may(routes.decide_review_item.name)
     corrections = await _corrections(visit) if may_correct else {}
     found = await visit.ask(
-        operations.decide_review_item, feed, visit["item"], decision, corrections, visit["note"]
+        routes.decide_review_item, feed, visit["item"], decision, corrections, visit["note"]
     )
     return done(
         f"{'Accepted' if decision == 'approve' else 'Rejected'} {found.subject}.",
@@ -66,7 +66,7 @@ async def decide(visit: Visit) -> View:
 
 
 async def _corrections(visit: Visit) -> dict[str, Figure]:
-    found = await visit.ask(operations.get_review_item, visit["feed"], visit["item"])
+    found = await visit.ask(routes.get_review_item, visit["feed"], visit["item"])
     return {
         name: _truth(name, typed) if type(found.figures.get(name)) is bool else typed
         for place, (name, shown) in enumerate(_figures(found).items())
