@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from decimal import Decimal
 
 import pytest
 
@@ -259,3 +260,18 @@ cli.main()
     command = [sys.executable, "-c", program, "workflow", "--help"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert printed.splitlines()[-1] == "0 True"
+
+
+@pytest.mark.parametrize("option", ["--db", "--address"])
+async def test_a_number_reaches_the_workflow_as_it_was_typed(open_site, run, tmp_path, option):
+    @perdure.workflow
+    async def echo(amounts: list[Decimal]) -> str:
+        return " ".join(map(str, amounts))
+
+    site = await open_site(tmp_path / "perdure.db")
+    target = option, tmp_path / "perdure.db" if option == "--db" else site.address
+    typed = "[100.10, 12345678901234567.89, 0.5, 3]"
+    await run("workflow", "start", "echo", typed, "--queue", "shop", "--id", "a", *target)
+
+    async with perdure.Worker(site.client, "shop", [echo]):
+        assert await site.client.handle("a").result() == "100.10 12345678901234567.89 0.5 3"

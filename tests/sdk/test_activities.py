@@ -259,3 +259,42 @@ async def test_a_result_that_breaks_its_annotation_is_not_retried(local):
     with pytest.raises(perdure.WorkflowFailed, match=r"result of activity 'liar'.*Expected `int`"):
         await local.run(trusting)
     assert calls == [1]
+
+
+class Declined(perdure.ApplicationError):
+    retryable = False
+
+    def __init__(self, code):
+        self.code = code
+
+
+@pytest.mark.parametrize(
+    ("error", "told"),
+    [
+        (perdure.ApplicationError(KeyError(7), retryable=False), ("ApplicationError", "7")),
+        (perdure.ApplicationError("no", type=KeyError, retryable=False), ("KeyError", "no")),
+        (Declined(51), ("Declined", "")),
+    ],
+    ids=["an exception for a message", "a class for a type", "a subclass with its own init"],
+)
+async def test_an_error_that_is_made_loosely_is_still_reported_and_not_retried(local, error, told):
+    attempts = []
+
+    @perdure.activity
+    async def pay() -> None:
+        attempts.append(1)
+        raise error
+
+    @perdure.workflow
+    async def order() -> None:
+        await pay()
+
+    await local.work(order, pay)
+    with pytest.raises(perdure.WorkflowFailed) as failed:
+        await local.run(order)
+    assert (failed.value.type, failed.value.message, attempts) == (*told, [1])
+
+
+def test_a_pause_without_a_unit_is_refused():
+    with pytest.raises(perdure.DefinitionError, match="retry_after must be a timedelta"):
+        perdure.ApplicationError("busy", retry_after=5)

@@ -138,3 +138,34 @@ def test_blocking_client_has_the_same_operations():
 
         assert client.batches.wait(job).status == "stopped"
         assert [each.name for each in client.namespaces.list()] == ["default", "billing"]
+
+
+@pytest.mark.parametrize("size", [1, 5000], ids=["input in its row", "input in history"])
+async def test_a_call_keeps_its_key_and_its_arguments_through_resets(local, size):
+    keys = []
+
+    @perdure.activity
+    async def pay(run_id: str, note: str) -> None:
+        keys.append(perdure.activity_info().idempotency_key)
+        if len(keys) < 3:
+            await asyncio.Event().wait()
+
+    @perdure.workflow
+    async def order() -> str:
+        perdure.on_query("ping", lambda: None)
+        await pay(perdure.workflow_info().run_id, "x" * size)
+        await pay("", "")
+        return perdure.workflow_info().run_id
+
+    await local.work(order, pay)
+    first = run = await local.start(order)
+    for attempts in (1, 2):
+        await eventually(lambda attempts=attempts: len(keys) == attempts)
+        await run.signal("makes a turn to go back to")
+        await run.query("ping")
+        run = await run.reset(to="last")
+
+    assert await run.result() == run.run_id
+    assert keys == [f"{first.run_id}/step-1"] * 3 + [f"{run.run_id}/step-2"]
+    with pytest.raises(perdure.WorkflowTerminated, match="it was reset"):
+        await first.result()

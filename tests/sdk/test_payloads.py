@@ -147,3 +147,53 @@ async def test_rich_values_pass_through_a_workflow_and_an_activity(app):
     await app.work(process, stamp)
     order, total = await app.run(process, ORDER)
     assert (order.scan, order.card, total) == (b"\xfe", CARD, Decimal("0.30"))
+
+
+class Approved(pydantic.BaseModel):
+    reference: str
+
+
+class Declined(pydantic.BaseModel):
+    reference: str
+
+
+class Verdicts(pydantic.BaseModel):
+    by_card: dict[str, Approved | Declined]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "wrap"),
+    [
+        (Approved | Declined, lambda verdict: verdict),
+        (list[Approved | Declined], lambda verdict: [verdict]),
+        (Verdicts, lambda verdict: Verdicts(by_card={"visa": verdict})),
+    ],
+)
+def test_a_member_of_a_union_never_comes_back_as_another(annotation, wrap):
+    converter, stored = converter_for(annotation), Payloads()
+    converter.write(wrap(Approved(reference="1")), stored, "it")
+    assert converter.read(stored, "it") == wrap(Approved(reference="1"))
+    with pytest.raises(perdure.ConversionError, match="Declined would come back as Approved"):
+        converter.write(wrap(Declined(reference="1")), Payloads(), "it")
+
+
+@dataclass
+class Invoice:
+    total: int
+    has_shipping: bool
+
+    def __post_init__(self):
+        self.total = abs(self.total) + 5 * self.has_shipping
+
+
+@dataclass
+class GiftInvoice(Invoice):
+    greeting: str = ""
+
+
+def test_a_dataclass_may_settle_its_fields_but_not_change_them_at_every_reading():
+    converter, stored = converter_for(list[Invoice]), Payloads()
+    converter.write([GiftInvoice(-10, False)], stored, "it")
+    assert converter.read(stored, "it") == [Invoice(10, False)]
+    with pytest.raises(perdure.ConversionError, match="change each time it is read"):
+        converter.write([Invoice(10, True)], Payloads(), "it")

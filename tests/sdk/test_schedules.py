@@ -135,3 +135,23 @@ def test_blocking_client_has_the_same_calls():
         assert [each.paused for each in client.schedules.list()] == [True]
         client.schedules.handle("s").delete()
         assert client.schedules.list() == []
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Kolkata"])
+async def test_a_new_interval_keeps_the_offset(local, zone):
+    schedule = await local.client.schedules.create(
+        report, "", id="a", queue="a", every=DAY, offset=9.5 * HOUR, time_zone=zone
+    )
+    await schedule.update(every=12 * HOUR)
+
+    times = (await schedule.describe()).next_times
+    assert {f"{each.astimezone(ZoneInfo(zone)):%H:%M}" for each in times} == {"09:30", "21:30"}
+
+
+async def test_a_new_cron_may_name_another_zone(local):
+    cron = "CRON_TZ=Europe/Prague 0 9 * * *"
+    schedule = await local.client.schedules.create(report, "", id="a", queue="a", cron=cron)
+    await schedule.update(cron="CRON_TZ=Asia/Tokyo 0 9 * * *")
+
+    found = await schedule.describe()
+    assert (found.time_zone, found.next_times[0].hour) == ("Asia/Tokyo", 0)

@@ -11,6 +11,8 @@ METADATA_QUERY = "__temporal_workflow_metadata"
 # The embedded SDK sends a contract with a task's commands, as the answer to a query of this ID.
 # That adds nothing to history.
 DECLARATION = "perdure-contract"
+# In the header of an activity's task: the run that scheduled it, if that has been reset since.
+SCHEDULED_BY = "perdure-scheduled-by"
 CONTRACT_BYTES = 64 * 1024
 
 

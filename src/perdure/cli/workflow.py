@@ -282,7 +282,7 @@ def _values(arguments: tuple[str, ...]) -> list[Any]:
             if text.startswith("@"):
                 data = sys.stdin.buffer.read() if text == "@-" else Path(text[1:]).read_bytes()
                 text = literals.json_text(data)
-            values.append(msgspec.json.decode(text))
+            values.append(msgspec.json.Decoder(float_hook=literals.exact_number).decode(text))
         except OSError as error:
             raise InvalidArgument(f"cannot read {text[1:]!r}: {error.strerror}") from None
         except (ValueError, RecursionError) as error:

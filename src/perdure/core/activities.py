@@ -12,6 +12,7 @@ from temporalio.api.history.v1 import ActivityTaskScheduledEventAttributes, Hist
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
 from perdure.api import enums
+from perdure.api.contracts import SCHEDULED_BY
 from perdure.api.errors import InvalidArgument, NotFound
 from perdure.api.service import HANDED_BACK
 from perdure.core import fields, limits, mishaps, retries, tokens, workflow_tasks
@@ -157,6 +158,9 @@ def describe_task(
         task.input.MergeFromString(activity.input)
     if activity.header:
         task.header.MergeFromString(activity.header)
+    if activity.scheduled_by:
+        author = task.header.fields[SCHEDULED_BY]
+        author.metadata["encoding"], author.data = b"binary/plain", activity.scheduled_by.encode()
     if activity.heartbeat:
         task.heartbeat_details.MergeFromString(activity.heartbeat)
 

@@ -15,6 +15,7 @@ from cronsim import CronSim, CronSimError
 from perdure.api.errors import InvalidArgument
 from perdure.core.time import LONGEST, SECOND, Instant, Nanos
 
+ZONE_PREFIXES = ("CRON_TZ=", "TZ=")
 SHORTHANDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
@@ -53,7 +54,7 @@ def next_tick(schedule: str, last_tick: Instant, now: Instant) -> Instant:
 def split(text: str) -> tuple[str, list[str]]:
     """The name of the time zone, if there is one, and the fields, with a shorthand spelled out."""
     words, zone_name = text.replace("?", "*").split(), ""
-    if words and words[0].startswith(("CRON_TZ=", "TZ=")):
+    if words and words[0].startswith(ZONE_PREFIXES):
         zone_name = words.pop(0).partition("=")[2]
     if len(words) == 1 and words[0].lower() in SHORTHANDS:
         words = SHORTHANDS[words[0].lower()].split()

@@ -99,7 +99,8 @@ class Ledger:
                 self._author = getattr(attributes, "new_run_id", "") or self._author
 
             case enums.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED:
-                self.items[event_id] = self._activity(event_id, attributes)
+                self.items[event_id] = scheduled = self._activity(event_id, attributes)
+                scheduled.scheduled_by = "" if self._author == self.run.run_id else self._author
             case enums.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED:
                 if isinstance(activity := self.items.get(attributes.scheduled_event_id), Activity):
                     activity.cancel_requested_id = event_id

@@ -4,9 +4,11 @@ The readers raise `ValueError` with a reason that can be shown to the caller.
 """
 
 import json
+import math
 import re
 import unicodedata
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from fractions import Fraction
 
 from perdure.core.time import DAY, MILLISECOND, SECOND, Instant, Nanos
@@ -113,6 +115,13 @@ def words(text: str) -> list[str]:
 def json_text(data: bytes) -> str:
     """A file as it was saved: on Windows, that may be with a byte order mark, or as UTF-16."""
     return data.decode(json.detect_encoding(data))
+
+
+def exact_number(text: str) -> float | Decimal:
+    """A `float_hook` for JSON that is passed on to a workflow, which may read it as a `Decimal`."""
+    if math.isinf(number := float(text)):
+        raise ValueError("a number is out of range")
+    return number if repr(number) == text else Decimal(text)
 
 
 def plural(number: int, noun: str) -> str:

@@ -245,6 +245,8 @@ class Activity(Task, tag="activity"):
     # A circuit breaker has put this attempt off, until `attempt_scheduled_at`.
     is_held: bool = False
     worker_version: str = ""
+    # The run that scheduled it, if that has been reset since.
+    scheduled_by: str = ""
 
 
 class Query(Task, tag="query"):

@@ -215,7 +215,8 @@ class Reset:
                 if _is_same_child(child, ledger.items.get(child.id)):
                     workflow.remove(child)  # It passes to the new run, so no close policy applies.
             same_chain = workflow.run.first_run_id == run.first_run_id
-            endings.terminate(workflow, self._request.reason, IDENTITY, superseded=same_chain)
+            reason = self._request.reason or "it was reset, and goes on in a new run"
+            endings.terminate(workflow, reason, IDENTITY, superseded=same_chain)
         if workflow.current:  # Without one, no version guards the base against a deletion.
             base.reset_run_id = run.run_id
             workflow.changes.runs[base.run_id] = base

@@ -50,6 +50,8 @@ async def complete_grant(database: Database, grant: Grant) -> None:
         page = History()
         await read_page(database, grant.missing, page)
         scheduled = page.events[0].activity_task_scheduled_event_attributes
-        fields.copy_fields(scheduled, grant.task, "input", "header")
+        fields.copy_fields(scheduled, grant.task, "input")
+        if scheduled.HasField("header"):
+            grant.task.header.MergeFrom(scheduled.header)
     else:
         grant.task.next_page_token = await read_page(database, grant.missing, grant.task.history)

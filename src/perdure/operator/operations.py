@@ -9,6 +9,7 @@ their own process.
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import (
     Any,
@@ -29,6 +30,8 @@ lazy from perdure.operator.desk import Desk
 type Function[**P, R] = Callable[Concatenate[Desk, P], Awaitable[R]]
 
 ANY_NODE = tuple(topology.Role)
+# Among arguments, a `Decimal` is a number that is kept as it was typed.
+encode_arguments = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +71,10 @@ class Operation[**P, R]:
     def bind(self, *args: P.args, **kwargs: P.kwargs) -> dict[str, Any]:
         """A call's arguments, by name and as plain data. Only unnamed ones load the function."""
         names = self.arguments.__struct_fields__[: len(args)] if args else ()
-        given: dict[str, Any] = msgspec.to_builtins(dict(zip(names, args, strict=True), **kwargs))
+        named = dict(zip(names, args, strict=True), **kwargs)
+        given: dict[str, Any] = msgspec.to_builtins(named, builtin_types=[Decimal])
         try:
-            msgspec.json.encode(given)
+            encode_arguments(given)
         except UnicodeEncodeError as error:  # As from a terminal with another encoding.
             raise InvalidArgument(f"{error.object[:100]!r} is not valid UTF-8") from None
         return given

@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from perdure.api.errors import InvalidArgument, Unavailable
-from perdure.operator.operations import Operation
+from perdure.operator.operations import Operation, encode_arguments
 from perdure.operator.refusals import error_from
 
 CONNECT_TIMEOUT_S = 5
@@ -47,7 +47,7 @@ def request_for(operation: Operation[..., Any], given: dict[str, Any]) -> Reques
         else:
             path = path.replace(f"{{{name}}}", _segment(str(value)))
     if method != "GET":
-        return Request(method, path, msgspec.json.encode(others))
+        return Request(method, path, encode_arguments(others))
     query = urlencode({name: value for name, value in others.items() if value is not None})
     return Request(method, f"{path}?{query}" if query else path, None)
 

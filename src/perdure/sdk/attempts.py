@@ -9,6 +9,7 @@ from typing import Any, Literal, overload
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
+from perdure.api.contracts import SCHEDULED_BY
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.payloads import UNTYPED, converter_for
 
@@ -63,10 +64,12 @@ def activity_info() -> ActivityInfo:
     if attempt is None:
         raise DefinitionError("perdure.activity_info() works only in an activity run by a worker")
     task, execution = attempt.task, attempt.task.workflow_execution
+    earlier = task.header.fields.get(SCHEDULED_BY)
+    author = earlier.data.decode() if earlier else execution.run_id
     return ActivityInfo(
         name=task.activity_type.name,
         attempt=task.attempt,
-        idempotency_key=f"{execution.run_id}/{task.activity_id}",
+        idempotency_key=f"{author}/{task.activity_id}",
         workflow_id=execution.workflow_id,
         run_id=execution.run_id,
     )

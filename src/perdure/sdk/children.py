@@ -95,7 +95,7 @@ class Child[R](External):
             step = self._cancellation()
             step.attributes.child_workflow_only = True
             self._run.take(step)
-            await self._end.wait(self._run.loop)
+            await self._run.see_out(self._end)
 
 
 async def start(
@@ -124,7 +124,7 @@ async def start(
         outcome = await step.wait(run.loop)
     except asyncio.CancelledError:
         sent = not (run.loop.evicted or run.steps.withdraw(step))
-        if sent and (child := child_from(await step.wait(run.loop))):
+        if sent and (child := child_from(await run.see_out(step))):
             await child._stop()
         raise
     if child := child_from(outcome):

@@ -111,9 +111,8 @@ class Activity[**P, R](_Definition):
         try:
             outcome = await step.wait(run.loop)
         except asyncio.CancelledError:
-            # Waiting for the activity to stop keeps a compensation from overtaking it.
             if not run.loop.evicted and run.steps.cancel(step):
-                await step.wait(run.loop)
+                await run.see_out(step)
             raise
         if outcome.event_type != _COMPLETED:
             raise decode_failure(self._failure(outcome))

@@ -29,6 +29,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 class WorkflowInfo:
     id: str
     run_id: str
+    """It changes where a reset took place."""
     name: str
     queue: str
     parent_id: str | None
@@ -42,7 +43,7 @@ def workflow_info() -> WorkflowInfo:
     run = current("perdure.workflow_info()")
     return WorkflowInfo(
         id=run.workflow_id,
-        run_id=run.run_id,
+        run_id=run.author_id,
         name=run.workflow.name,
         queue=run.queue,
         parent_id=run.parent_id or None,
@@ -197,6 +198,23 @@ async def handlers_finished() -> None:
     """Wait for running signal and update handlers, which the end of a run would cut short."""
     run = current("perdure.handlers_finished()")
     await run.wait_until(lambda: not run.inbox.handlers_running)
+
+
+async def uninterrupted[R](work: Awaitable[R]) -> R:
+    """Await `work` to its end. A cancellation that came meanwhile is raised then, not in it."""
+    run = current("perdure.uninterrupted()")
+    task, cancellation = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            if run.loop.evicted:
+                raise
+            cancellation = error
+    result = task.result()  # A failed compensation matters more than the cancellation.
+    if cancellation:
+        raise cancellation
+    return result
 
 
 async def start_child[*Args, R = Any](

@@ -27,34 +27,42 @@ class HistoryMismatch(PerdureError):
 class Failure(PerdureError):
     """An error that crosses processes: the type, message and traceback of the original."""
 
-    def __init__(self, message: str, *, type: str = "", traceback: str = "") -> None:
+    # Defaults of the class, as a subclass with an `__init__` of its own may not call this one.
+    message = type = traceback = ""
+    details: Any = None
+    subject = ""
+    """What went wrong, as in "activity 'charge' failed"."""
+    recorded: FailureMessage | None = None
+    """The stored form, kept so that passing the error on loses nothing."""
+
+    def __init__(self, message: object, *, type: str = "", traceback: str = "") -> None:
         super().__init__(message)
-        self.message = message
-        self.type = type or self.__class__.__name__
+        self.message = str(message)
+        self.type = str(getattr(type, "__name__", type) or self.__class__.__name__)
         self.traceback = traceback
-        self.details: Any = None
-        self.subject = ""
-        """What went wrong, as in "activity 'charge' failed"."""
-        self.recorded: FailureMessage | None = None
-        """The stored form, kept so that passing the error on loses nothing."""
 
     def __str__(self) -> str:
         kind = self.type if self.type != self.__class__.__name__ else ""
-        return ": ".join(part for part in (self.subject, kind, self.message) if part)
+        return ": ".join(str(part) for part in (self.subject, kind, self.message) if part)
 
 
 class ApplicationError(Failure):
     """An error raised by user code. Raise one yourself to steer retries or attach details."""
 
+    retryable = True
+    retry_after: timedelta | None = None
+
     def __init__(
         self,
-        message: str,
+        message: object,
         *,
         type: str = "",
         details: Any = None,
         retryable: bool = True,
         retry_after: timedelta | None = None,
     ) -> None:
+        if not isinstance(retry_after, timedelta | None):
+            raise DefinitionError(f"retry_after must be a timedelta, not {retry_after!r}")
         super().__init__(message, type=type)
         self.details = details
         self.retryable = retryable

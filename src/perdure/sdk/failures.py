@@ -2,6 +2,7 @@
 
 import traceback
 from contextlib import suppress
+from datetime import timedelta
 
 from temporalio.api.enums.v1 import TimeoutType
 from temporalio.api.failure.v1 import Failure as FailureMessage
@@ -13,6 +14,7 @@ from perdure.sdk.payloads import UNTYPED
 MAX_TEXT_BYTES = 32_000
 # Each ancestor of a failing child adds a cause, and protobuf parses only 100 levels.
 MAX_CAUSES = 20
+SOONEST, LATEST = timedelta(milliseconds=1), timedelta(days=36_500)
 
 _CHILD_ENDINGS: dict[str | None, tuple[type[errors.WorkflowFailed], str]] = {
     "canceled_failure_info": (errors.WorkflowCancelled, "was cancelled"),
@@ -35,16 +37,18 @@ def encode_failure(error: BaseException, causes_left: int = MAX_CAUSES) -> Failu
     summary = traceback.TracebackException.from_exception(error, compact=True)
     failure = FailureMessage(
         source=SDK_NAME,
-        message=_storable(error.message if isinstance(error, errors.Failure) else str(summary)),
+        message=_storable(error.message if isinstance(error, errors.Failure) else summary),
         stack_trace=_storable("".join(summary.format(chain=False))),
     )
     info = failure.application_failure_info
-    info.type = _storable(error.type if isinstance(error, errors.Failure) else type(error).__name__)
+    info.type = (
+        _storable(error.type if isinstance(error, errors.Failure) else "") or type(error).__name__
+    )
     info.non_retryable = isinstance(error, errors.ConversionError)
     if isinstance(error, errors.ApplicationError):
         info.non_retryable = not error.retryable
-        if error.retry_after is not None:
-            info.next_retry_delay.FromTimedelta(error.retry_after)
+        if isinstance(error.retry_after, timedelta):  # One worked out from a date may be past.
+            info.next_retry_delay.FromTimedelta(min(max(error.retry_after, SOONEST), LATEST))
     if isinstance(error, errors.Failure) and error.details is not None:
         try:
             UNTYPED.write(error.details, info.details, "its details")
@@ -119,8 +123,8 @@ def _depth(failure: FailureMessage) -> int:
     return 1 + _depth(failure.cause) if failure.HasField("cause") else 0
 
 
-def _storable(text: str) -> str:
-    data = text.encode(errors="backslashreplace")
+def _storable(text: object) -> str:
+    data = str(text).encode(errors="backslashreplace")
     if len(data) <= MAX_TEXT_BYTES:
         return data.decode()
     half = MAX_TEXT_BYTES // 2

@@ -6,7 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import chain, count
+from typing import Any, NamedTuple
 
 from google.protobuf.message import Message as Protobuf
 from temporalio.api.common.v1 import Header, Payloads
@@ -18,6 +19,7 @@ from temporalio.api.update.v1 import Acceptance, Rejection, Request, Response
 
 from perdure.api.contracts import METADATA_QUERY
 from perdure.sdk import steps
+from perdure.sdk.amendments import Amendment
 from perdure.sdk.errors import ConversionError, DefinitionError
 from perdure.sdk.failures import encode_failure
 from perdure.sdk.logs import logger
@@ -39,27 +41,35 @@ class Handler:
         return self.declared or Signature.of(self.owner, self.function)
 
 
+class Received(NamedTuple):
+    """A signal. They sort in the order that they came."""
+
+    number: int
+    name: str
+    arguments: Payloads
+
+
 class Inbox:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._unread: defaultdict[str, deque[Payloads]] = defaultdict(deque)
+        self._numbers = count()
+        self._unread: defaultdict[str, deque[Received]] = defaultdict(deque)
+        # A task has been started for each of these, and takes the first when it runs.
+        self._due: deque[tuple[Received, Handler]] = deque()
+        self._is_due_in_order = True
         self._signals: dict[str, Handler] = {}
         self._queries: dict[str, Handler] = {}
         self._updates: dict[str, Handler] = {}
         self.handlers_running = 0
 
     def receive_signal(self, name: str, arguments: Payloads) -> None:
-        handler = self._signals.get(name)
-        if handler is None or self._run.ending is not None:
-            self._unread[name].append(arguments)
-        else:
-            self._start_handler(self._handle_signal, name, handler, arguments)
+        self._route(Received(next(self._numbers), name, arguments))
 
     def on_signal(self, name: str, handler: Handler) -> None:
         self._signals[name] = handler
         self._run.declarations.add("signals", name, handler)
-        for arguments in self._unread.pop(name, ()):
-            self.receive_signal(name, arguments)
+        for signal in self._unread.pop(name, ()):
+            self._route(signal)
 
     def on_query(self, name: str, handler: Handler) -> None:
         self._queries[name] = handler
@@ -74,7 +84,7 @@ class Inbox:
         unread = self._unread[name]
         while unread:
             try:
-                converter.read(unread[0], f"signal {name!r}")
+                converter.read(unread[0].arguments, f"signal {name!r}")
             except ConversionError as error:
                 unread.popleft()
                 self._drop_signal(error)
@@ -83,16 +93,18 @@ class Inbox:
         return False
 
     def take_signal(self, name: str, converter: Converter) -> Any:
-        return converter.read(self._unread[name].popleft(), f"signal {name!r}")
+        return converter.read(self._unread[name].popleft().arguments, f"signal {name!r}")
+
+    def count_unread(self) -> dict[str, int]:
+        return {name: len(unread) for name, unread in self._unread.items() if unread}
 
     def export_unread(self, header: Header) -> None:
         """Pass unread signals to the next run: their senders were told that they had arrived."""
         carried = History()
-        for name, unread in self._unread.items():
-            for arguments in unread:
-                signal = carried.events.add().workflow_execution_signaled_event_attributes
-                signal.signal_name = name
-                signal.input.CopyFrom(arguments)
+        for _, name, arguments in sorted(chain(*self._unread.values())):
+            signal = carried.events.add().workflow_execution_signaled_event_attributes
+            signal.signal_name = name
+            signal.input.CopyFrom(arguments)
         if carried.events:
             payload = header.fields[UNREAD_SIGNALS_HEADER]
             payload.metadata["encoding"] = b"binary/plain"
@@ -108,10 +120,25 @@ class Inbox:
         """Whether signals came too late for their handlers, and so are left to the next run."""
         return any(self._unread.get(name) for name in self._signals)
 
-    async def _handle_signal(self, name: str, handler: Handler, arguments: Payloads) -> None:
-        if self._run.ending is not None:  # It ended between the handler's start and its first turn.
-            self._unread[name].append(arguments)
+    def _route(self, signal: Received) -> None:
+        handler = self._signals.get(signal.name)
+        if handler is None or self._run.ending is not None:
+            self._unread[signal.name].append(signal)
             return
+        if self._due and signal < self._due[-1][0]:
+            self._is_due_in_order = False
+        self._due.append((signal, handler))
+        self._start_handler(self._handle_signal)
+
+    async def _handle_signal(self) -> None:
+        if not self._is_due_in_order and self._run.follows(Amendment.HANDLED_AS_THEY_CAME):
+            self._due = deque(sorted(self._due))
+        self._is_due_in_order = True
+        signal, handler = self._due.popleft()
+        if self._run.ending is not None:  # It ended between the handler's start and its first turn.
+            self._unread[signal.name].append(signal)
+            return
+        arguments = signal.arguments
         try:
             if handler.declared and not arguments.payloads:  # A `Signal[None]`, sent bare.
                 handler.declared.write_arguments([None], None, arguments := Payloads())

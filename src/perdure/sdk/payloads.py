@@ -1,10 +1,12 @@
 """Values to payloads and back, guided by annotations, in the encodings of Temporal's SDKs."""
 
+import dataclasses
 import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import Any, Self
 
 import msgspec
@@ -19,6 +21,7 @@ _JSON, _BYTES, _NULL = b"json/plain", b"binary/plain", b"binary/null"
 _NOTHING = Payload(metadata={"encoding": _NULL})
 _HEADER_BYTES = {e: Payload(metadata={"encoding": e}).ByteSize() for e in (_JSON, _BYTES, _NULL)}
 _BINARY = (bytes, bytearray)
+_UNFIT = (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError)
 
 
 def _is_model(annotation: object) -> bool:
@@ -41,12 +44,38 @@ def _dump_models(dump: Callable[..., Any], load: Callable[[bytes], object], valu
     data: bytes = dump(value, by_alias=True, round_trip=True)
     again = load(data)
     changed = b"**********" in data or dump(again, by_alias=True, round_trip=True) != data
-    if changed and again != value:
+    if again == value:
+        return data
+    if other := _other_class(again, value):
+        raise ValueError(f"{other}: give each class of the union a field with a Literal of its own")
+    if changed:
         raise ValueError(
             "it would come back changed, since a model has a secret, an alias for one direction "
             "only, or a validator that alters a valid value"
         )
     return data
+
+
+def _other_class(again: object, value: object) -> str:
+    """Says which record would come back as an unrelated one, if any: their JSON is alike."""
+    if not isinstance(value, type(again)) and _is_record(again) and _is_record(value):
+        return f"{type(value).__name__} would come back as {type(again).__name__}"
+    pairs = zip(_parts(again), _parts(value), strict=False)
+    return next(filter(None, starmap(_other_class, pairs)), "")
+
+
+def _is_record(value: object) -> bool:
+    return _is_model(type(value)) or dataclasses.is_dataclass(value)
+
+
+def _parts(value: Any) -> Iterable[object]:
+    if _is_model(type(value)):
+        return dict(value).values()
+    if dataclasses.is_dataclass(value):
+        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
 
 
 def _dump_model(model: Any, **options: bool) -> object:
@@ -110,11 +139,11 @@ class Converter:
                 self._decode_bytes(data)
             else:
                 encoding, data = _JSON, self._encode(value)
-                if isinstance(self._decode(data), _BINARY):  # It was read as base64.
-                    raise TypeError(f"expected bytes, not {type(value).__name__}")
+                if (again := self._decode(data)) != value:
+                    self._refuse_change(again, value)
                 if b"null" in data:
                     _refuse_nan(value)
-        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        except _UNFIT as error:
             raise ConversionError(f"{what} cannot be stored: {error}") from None
         if len(data) + _HEADER_BYTES[encoding] > MAX_PAYLOAD_BYTES:
             raise ConversionError(
@@ -137,9 +166,22 @@ class Converter:
                 return self._decode(b"null")
             if encoding == _BYTES:
                 return self._decode_bytes(payload.data)
-        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        except _UNFIT as error:
             raise ConversionError(f"{what} cannot be read: {error}") from None
         raise ConversionError(f"{what} has the unknown encoding {encoding!r}")
+
+    def _refuse_change(self, again: object, value: object) -> None:
+        """A value may come back in another form, as a subclass does, if that form then stays."""
+        if isinstance(again, _BINARY):  # It was read as base64.
+            raise TypeError(f"expected bytes, not {type(value).__name__}")
+        if self.annotation is Any:
+            return
+        twice = self._decode(data := self._encode(again))
+        if twice != again and self._encode(twice) != data:
+            raise ValueError(
+                "it would change each time it is read, since __post_init__ alters a field that "
+                "is set: do that in a function or a classmethod that makes it"
+            )
 
     def _decode_bytes(self, data: bytes) -> Any:
         return msgspec.convert(data, self.annotation, builtin_types=_BINARY)

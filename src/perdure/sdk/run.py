@@ -3,6 +3,9 @@
 Each completed workflow task is a *turn*. In a turn, the code is given the events that came before
 it, one at a time and in history's order, and runs after each until all of its tasks are waiting.
 Tasks that failed or timed out are not turns: their events belong to the next one that is.
+
+There is one exception to that order. A turn that would close the run before some of its signals is
+taken again, by a fresh copy, with the signals first: their senders were told that they had arrived.
 """
 
 import asyncio
@@ -24,6 +27,7 @@ from perdure.api import enums
 from perdure.api.contracts import SDK_NAME
 from perdure.core.attributes import means_removal
 from perdure.sdk import steps
+from perdure.sdk.amendments import Amendment
 from perdure.sdk.contracts import Declarations
 from perdure.sdk.errors import DefinitionError, HistoryMismatch, NotDurable
 from perdure.sdk.failures import encode_failure
@@ -63,6 +67,8 @@ class Run:
         self.workflow = workflow
         self.workflow_id = workflow_id
         self.run_id = run_id
+        self.author_id = started.original_execution_run_id or run_id
+        """The run that took this turn. A reset copies turns to a new one."""
         self.queue = started.task_queue.name
         self.parent_id = started.parent_workflow_execution.workflow_id
         self.now_ns = 0
@@ -80,8 +86,10 @@ class Run:
         self.rejections: list[Message] = []
         self.steps = Steps()
         self.declarations = Declarations()
-        # A reset copies history to a new run ID. The original ID keeps the copy replayable.
-        self._seed = started.original_execution_run_id or run_id
+        self.amendments: tuple[int, ...] = ()
+        """Those that apply to this turn."""
+        self.closed_over_signals = False
+        self._seed = self.author_id
         seed = zlib.crc32(self._seed.encode())
         self.loop = WorkflowLoop(self, watchdog, seed)  # type: ignore[abstract]
         self._main: asyncio.Task[None] | None = None
@@ -117,6 +125,11 @@ class Run:
 
     # What the worker calls.
 
+    @property
+    def unread_signals(self) -> dict[str, int]:
+        """How many there are of each name."""
+        return self.inbox.count_unread() if "inbox" in vars(self) else {}
+
     def replay(self, events: Sequence[HistoryEvent]) -> Iterator[None]:
         """Read `events`, and repeat each turn that they record, pausing after it."""
         for index, event in enumerate(events):
@@ -138,8 +151,11 @@ class Run:
             self.last_read = events[-1].event_id
             self.steps.require_confirmed(events[-1])
 
-    def decide(self, started: HistoryEvent, messages: Sequence[Message]) -> list[Step]:
+    def decide(
+        self, started: HistoryEvent, messages: Sequence[Message], *, signals_first: bool = False
+    ) -> list[Step]:
         """Take a new turn."""
+        self.amendments = (Amendment.SIGNALS_FIRST,) if signals_first else ()
         if self._admitted:
             fresh = [each for each in messages if each.protocol_instance_id not in self._admitted]
             messages = [*self._admitted.values(), *fresh]
@@ -202,6 +218,21 @@ class Run:
             self._conditions.append((condition, future))
             await future
 
+    async def see_out(self, step: Step) -> HistoryEvent:
+        """Wait for a cancelled step to stop, so that no compensation can overtake it."""
+        while True:
+            try:
+                return await step.wait(self.loop)
+            except asyncio.CancelledError:  # The caller is about to raise one anyway.
+                if self.loop.evicted or not self.follows(Amendment.WAITS_THROUGH_CANCELLATION):
+                    raise
+
+    def follows(self, amendment: Amendment) -> bool:
+        """Ask only where it makes a difference: a new turn then records it."""
+        if not self.replaying and amendment not in self.amendments:
+            self.amendments += (amendment,)
+        return amendment in self.amendments
+
     def patched(self, name: str) -> bool:
         self.require_writable()
         if name not in self._patches:
@@ -247,6 +278,8 @@ class Run:
     def _read_other(self, event: HistoryEvent) -> None:
         match event.event_type:
             case enums.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
+                if UNREAD_SIGNALS_HEADER in steps.attributes_of(event).header.fields:
+                    self._arrived.append((self._take_over, event))
                 self._arrived.append((self._start, event))
             case enums.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES:
                 self.attributes.MergeFrom(steps.attributes_of(event).search_attributes)
@@ -266,21 +299,22 @@ class Run:
                 message.body.Pack(request)
             case enums.EVENT_TYPE_WORKFLOW_TASK_FAILED:
                 # After a reset, the new run must not draw the IDs that the old one went on to use.
-                if seed := event.workflow_task_failed_event_attributes.new_run_id:
-                    self.random.seed(f"random {seed}")
-                    self.uuids.seed(f"uuid {seed}")
+                if run_id := event.workflow_task_failed_event_attributes.new_run_id:
+                    self.author_id = run_id
+                    self.random.seed(f"random {run_id}")
+                    self.uuids.seed(f"uuid {run_id}")
             case _:
                 pass
 
     def _look_ahead(self, events: Sequence[HistoryEvent], completed: int) -> list[Acceptance]:
         """Learn what a recorded turn knew but earlier events do not tell: patches and updates."""
-        if not self.turns:
-            writer = events[completed].workflow_task_completed_event_attributes.sdk_metadata
-            if writer.sdk_name != SDK_NAME:
-                raise HistoryMismatch(
-                    f"this run was written by {writer.sdk_name or 'another SDK'}, and only that "
-                    "SDK can continue it: give each SDK's workflows a queue of their own"
-                )
+        writer = events[completed].workflow_task_completed_event_attributes.sdk_metadata
+        if not self.turns and writer.sdk_name != SDK_NAME:
+            raise HistoryMismatch(
+                f"this run was written by {writer.sdk_name or 'another SDK'}, and only that "
+                "SDK can continue it: give each SDK's workflows a queue of their own"
+            )
+        self.amendments = tuple(writer.lang_used_flags[:])
         accepted = []
         for index in range(completed + 1, len(events)):
             event = events[index]
@@ -328,6 +362,8 @@ class Run:
 
     def _deliver(self, updates: Sequence[Message | Acceptance]) -> None:
         arrived, self._arrived = self._arrived, []
+        if Amendment.SIGNALS_FIRST in self.amendments:
+            arrived.sort(key=lambda each: each[0] not in (self._take_over, self._signal))
         for deliver, event in arrived:
             deliver(event)
             self._settle()
@@ -359,17 +395,17 @@ class Run:
             return True
         return False
 
+    def _take_over(self, event: HistoryEvent) -> None:
+        self.inbox.import_unread(event.workflow_execution_started_event_attributes.header)
+
     def _start(self, event: HistoryEvent) -> None:
         started = event.workflow_execution_started_event_attributes
         arguments = Payloads()
         arguments.CopyFrom(started.input)  # A view would keep the whole history in memory.
         self._main = self.loop.start_task(self._run_function(arguments))
-        if started.HasField("header"):
-            if UNREAD_SIGNALS_HEADER in started.header.fields:
-                self.inbox.import_unread(started.header)
-            if UNREAD_CANCEL_HEADER in started.header.fields:
-                self._settle()
-                self._cancel(event)
+        if started.HasField("header") and UNREAD_CANCEL_HEADER in started.header.fields:
+            self._settle()
+            self._cancel(event)
 
     async def _run_function(self, arguments: Payloads) -> None:
         signature = self.workflow.signature
@@ -385,6 +421,8 @@ class Run:
     def _signal(self, event: HistoryEvent) -> None:
         signal = event.workflow_execution_signaled_event_attributes
         self.inbox.receive_signal(signal.signal_name, signal.input)
+        if self.ending is not None and self.ending.kind in (steps.COMPLETE, steps.FAIL):
+            self.closed_over_signals = True
 
     def _cancel(self, event: HistoryEvent) -> None:
         self._cancel_requested = True

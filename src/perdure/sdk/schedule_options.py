@@ -6,6 +6,7 @@ from typing import Literal, TypedDict
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Schedule, ScheduleSpec
 
+from perdure.core.cron import ZONE_PREFIXES
 from perdure.sdk.errors import DefinitionError
 from perdure.sdk.options import choice, count, duration, refuse_unknown, text
 
@@ -18,6 +19,7 @@ OVERLAPS = {
     if number
 }
 DAY_S = 86_400
+FROM_EVERY = "an interval, by the clock"
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -74,13 +76,16 @@ def _write_times(options: ScheduleOptions, spec: ScheduleSpec) -> None:
         raise DefinitionError("give either cron or every, not both")
     if "offset" in options and "every" not in options:
         raise DefinitionError("offset goes with every")
+    old_offset = _offset_of(spec)
     if "cron" in options or "every" in options:
         del spec.structured_calendar[:], spec.interval[:]
     if "cron" in options:
         spec.cron_string.append(text("cron", options["cron"]))
+        if options["cron"].lstrip().startswith(ZONE_PREFIXES):
+            spec.timezone_name = ""
     if "every" in options:
         every_s = _whole_seconds("every", duration("every", options["every"]))
-        offset = duration("offset", options.get("offset", timedelta(0)), zero=True)
+        offset = duration("offset", options.get("offset", old_offset), zero=True)
         interval = spec.interval.add()
         interval.interval.seconds = every_s
         interval.phase.seconds = _whole_seconds("offset", offset) % every_s
@@ -101,6 +106,16 @@ def _write_times(options: ScheduleOptions, spec: ScheduleSpec) -> None:
             spec.end_time.FromDatetime(instant("end_at", options["end_at"]))
 
 
+def _offset_of(spec: ScheduleSpec) -> timedelta:
+    if spec.interval:
+        return spec.interval[0].phase.ToTimedelta()
+    for each in spec.structured_calendar:
+        if each.comment == FROM_EVERY:  # Its first time of the day.
+            hour, minute, second = each.hour[0], each.minute[0], each.second[0]
+            return timedelta(hours=hour.start, minutes=minute.start, seconds=second.start)
+    return timedelta(0)
+
+
 def _whole_seconds(name: str, span: timedelta) -> int:
     if span.microseconds:
         raise DefinitionError(f"{name} must be whole seconds, not {span.total_seconds():g} s")
@@ -118,4 +133,4 @@ def _by_the_clock(interval: IntervalSpec) -> CalendarSpec:
             f"and {timedelta(seconds=every_s)} does not: use cron, or leave out the time zone"
         )
     hour, minute, second = (",".join(map(str, sorted(each))) for each in (hours, minutes, seconds))
-    return CalendarSpec(hour=hour, minute=minute, second=second)
+    return CalendarSpec(hour=hour, minute=minute, second=second, comment=FROM_EVERY)

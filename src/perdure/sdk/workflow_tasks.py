@@ -124,26 +124,29 @@ class WorkflowTasks:
             self._meters.note_wait("workflow", task.scheduled_time, task.started_time)
         keep = False
         try:
-            events = task.history.events[:]
+            given = task.history.events[:]
             if task.next_page_token:
-                events += await self._connection.read_history(
+                given += await self._connection.read_history(
                     task.workflow_execution, task.next_page_token
                 )
-            if run is not None and _has_another_past(run, events):
+            if run is not None and _has_another_past(run, given):
                 run.evict()
                 run = None
-            events = await self._unread_events(run, task, events)
+            events = await self._unread_events(run, task, given)
             run = run or self._new_run(task, events[0])
-            slice_ends = time.monotonic() + REPLAY_SLICE_S
-            for _ in run.replay(events):
-                if time.monotonic() > slice_ends:
-                    await asyncio.sleep(0)
-                    slice_ends = time.monotonic() + REPLAY_SLICE_S
+            await _replay(run, events)
             if task.HasField("query"):
                 await self._send_answer(task, run.answer(task.query))
                 keep = run.ending is None and not (events and _belongs_to_a_task(events[-1]))
-            else:
-                keep = await self._take_turn(run, task, events[-1])
+                return
+            taken = run.decide(events[-1], task.messages[:])
+            if run.closed_over_signals:
+                events = await self._unread_events(None, task, given)
+                stale, run = run, self._new_run(task, events[0])
+                stale.evict()
+                await _replay(run, events)
+                taken = run.decide(events[-1], task.messages[:], signals_first=True)
+            keep = await self._send_turn(run, task, taken)
         except (Exception, SystemExit) as error:
             await self._report_failure(task, error)
         finally:
@@ -194,6 +197,8 @@ class WorkflowTasks:
         request.task_token = task.task_token
         if run.turns == 1:
             _sign(request, taken)
+        if run.amendments:
+            request.sdk_metadata.lang_used_flags.extend(run.amendments)
         if run.declarations.has_news:
             run.declarations.send(request.query_results[DECLARATION])
         if run.markers:
@@ -212,9 +217,8 @@ class WorkflowTasks:
                 request.query_results[query_id].CopyFrom(run.answer(query))
         return request
 
-    async def _take_turn(self, run: Run, task: Task, started: HistoryEvent) -> bool:
-        """Let the run decide, send its commands, and say whether it may be cached."""
-        taken = run.decide(started, task.messages[:])
+    async def _send_turn(self, run: Run, task: Task, taken: list[steps.Step]) -> bool:
+        """Send what the run has decided, and say whether it may be cached."""
         slots = 0 if run.ending or self._pollers.stopping else self._ask_for_activities(taken)
         try:
             request = self._completion(run, task, taken)
@@ -235,6 +239,8 @@ class WorkflowTasks:
             self.in_hand[run.run_id].append(reply.workflow_task)
         if reply.reset_history_event_id:
             return run.discard_turn(task.previous_started_event_id)
+        if run.ending and run.ending.kind is steps.COMPLETE and (unread := run.unread_signals):
+            log.warning("%s has returned without reading these signals: %r", run, unread)
         return run.ending is None
 
     def _ask_for_activities(self, taken: list[steps.Step]) -> int:
@@ -304,6 +310,14 @@ class WorkflowTasks:
             else causes.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
         )
         await self._connection.call(request, rpc.RespondWorkflowTaskFailedResponse)
+
+
+async def _replay(run: Run, events: list[HistoryEvent]) -> None:
+    slice_ends = time.monotonic() + REPLAY_SLICE_S
+    for _ in run.replay(events):
+        if time.monotonic() > slice_ends:
+            await asyncio.sleep(0)
+            slice_ends = time.monotonic() + REPLAY_SLICE_S
 
 
 def _sign(first: Completion, taken: list[steps.Step]) -> None:

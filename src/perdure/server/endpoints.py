@@ -12,13 +12,14 @@ from starlette.types import Scope
 
 from perdure.api.errors import Code, InvalidArgument, ServiceError
 from perdure.core.limits import REQUEST_BYTES
-from perdure.core.literals import json_text
+from perdure.core.literals import exact_number, json_text
 from perdure.engine import Engine
 from perdure.operator import refusals
 from perdure.operator.desk import LocalOperator
 from perdure.operator.operations import Operation
 
 JSON = "application/json"
+_read_object = msgspec.json.Decoder(dict[str, Any], float_hook=exact_number).decode
 
 
 def routes_of(operation: Operation[..., Any], engine: Engine) -> Iterator[Route]:
@@ -71,7 +72,7 @@ async def read_arguments(request: Request) -> dict[str, Any]:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != JSON:
             raise InvalidArgument(f"send the body as Content-Type: {JSON}")
         try:
-            given |= msgspec.json.decode(json_text(body), type=dict[str, Any])
+            given |= _read_object(json_text(body))
         except (ValueError, RecursionError) as error:
             raise InvalidArgument(f"the body is not a JSON object: {error}") from None
     return given

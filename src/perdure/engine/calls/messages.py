@@ -8,7 +8,14 @@ from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
-from perdure.api.errors import Code, DeadlineExceeded, InvalidArgument, ServiceError, Unavailable
+from perdure.api.errors import (
+    Code,
+    DeadlineExceeded,
+    InvalidArgument,
+    NotFound,
+    ServiceError,
+    Unavailable,
+)
 from perdure.core import fields, queries, starts, updates
 from perdure.core.records import Namespace
 from perdure.core.time import SECOND
@@ -123,17 +130,23 @@ async def execute_multi_operation(
     if start.HasField("versioning_override"):
         await deployments.check_override(node, namespace, start)
     rule = partial(starts.update_with_start, request=start, update=update)
-    started = await node.writer.run(namespace, workflow_id, rule)
-    if isinstance(started, starts.Blame):
-        raise _blame(*started)
     update_id = update.request.meta.update_id
-    progress = await _await_update(
-        node, caller, namespace, workflow_id, started.run_id, update_id, stage
-    )
-    reply = api.ExecuteMultiOperationResponse()
-    reply.responses.add(start_workflow=started)
-    reply.responses.add(update_workflow=progress)
-    return reply
+    while True:
+        started = await node.writer.run(namespace, workflow_id, rule)
+        if isinstance(started, starts.Blame):
+            raise _blame(*started)
+        try:
+            progress = await _await_update(
+                node, caller, namespace, workflow_id, started.run_id, update_id, stage
+            )
+        except NotFound:  # The run closed before it took the update.
+            if started.started:  # So would the next.
+                raise
+            continue
+        reply = api.ExecuteMultiOperationResponse()
+        reply.responses.add(start_workflow=started)
+        reply.responses.add(update_workflow=progress)
+        return reply
 
 
 def _prepare_update(node: Node, request: api.UpdateWorkflowExecutionRequest) -> int:

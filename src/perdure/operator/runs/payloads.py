@@ -11,6 +11,7 @@ from temporalio.api.common.v1 import Payload, Payloads
 
 from perdure.api.errors import InvalidArgument, Unimplemented
 from perdure.core.time import SECOND, nanos
+from perdure.operator.operations import encode_arguments
 from perdure.operator.runs.rendering import Convert, base64_text, renderer, time_text
 
 JSON_ENCODINGS = (b"json/plain", b"json/protobuf")
@@ -60,7 +61,7 @@ def by_name(payloads: Mapping[str, Payload]) -> dict[str, Any]:
 def payload_of(value: object) -> Payload:
     if value is None:
         return Payload(metadata={"encoding": b"binary/null"})
-    return Payload(metadata={"encoding": b"json/plain"}, data=msgspec.json.encode(value))
+    return Payload(metadata={"encoding": b"json/plain"}, data=encode_arguments(value))
 
 
 def payloads_of(arguments: Arguments) -> Payloads:

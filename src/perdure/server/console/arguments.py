@@ -13,6 +13,7 @@ import msgspec
 
 from perdure.api.contracts import Argument
 from perdure.api.errors import InvalidArgument
+from perdure.core.literals import exact_number
 
 _EXAMPLES = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": []}
 _DEEPEST_EXAMPLE = 3
@@ -65,7 +66,7 @@ def read(given: Mapping[str, str], required: int) -> list[Any]:
 
 def _parse(text: str, what: str) -> Any:
     try:
-        return msgspec.json.decode(text)
+        return msgspec.json.Decoder(float_hook=exact_number).decode(text)
     except ValueError, RecursionError:
         raise InvalidArgument(
             f'{what} is not JSON: write "text" in straight double quotes, a number as 1234.5,'
