@@ -5,6 +5,7 @@ The SDK is slow to import, which `perdure --help` should not pay, so a name load
 
 lazy from perdure.api.errors import (
     AlreadyExists,
+    Damaged,
     DeadlineExceeded,
     FailedPrecondition,
     InvalidArgument,
@@ -89,6 +90,7 @@ __all__ = [
     "Child",
     "Client",
     "ConversionError",
+    "Damaged",
     "DeadlineExceeded",
     "DefinitionError",
     "DeploymentDescription",

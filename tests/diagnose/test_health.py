@@ -225,6 +225,7 @@ async def test_a_token_learns_nothing_of_another_namespace(watch):
     _, token = await credentials.create(watch.node.database, "own", Role.ADMIN, ["default"])
     http = watch.site.http
     assert "secret-shop" in (await http.get("/metrics")).text
+    assert (await http.get("/metrics?namespace=misspelt")).status_code == 404
     http.headers["Authorization"] = f"Bearer {token}"
 
     async def is_enforced():
@@ -234,7 +235,9 @@ async def test_a_token_learns_nothing_of_another_namespace(watch):
     own = ["/api/system/health", "/api/system/operator-metrics", "/api/workers"]
     own.append("/api/system/series")
     wide = ["/metrics", "/api/cluster/nodes", "/api/cluster/info", "/api/system/doctor"]
-    for path in (*own, *wide, "/api/namespaces", "/metrics?namespace=secret-shop"):
+    for name in ("secret-shop", "no-such-thing"):
+        assert (await http.get(f"/metrics?namespace={name}")).status_code == 403
+    for path in (*own, *wide, "/api/namespaces"):
         reply = await http.get(path)
         assert reply.status_code == 200 and "secret" not in reply.text, path
     assert not any(samples_of((await http.get("/metrics")).text).values("perdure_tasks"))

@@ -5,7 +5,6 @@ import asyncio
 import pytest
 
 from perdure.engine import transit
-from perdure.engine.wakeups import Wakeups
 from tests.harness import eventually
 from tests.workflows import commands
 from tests.workflows.wire import NEVER
@@ -16,7 +15,8 @@ LEAVER = {"worker_instance_key": "leaver"}
 @pytest.fixture
 async def stop(wire, monkeypatch):
     """Stops the worker, and returns a poll that it had open."""
-    monkeypatch.setattr(transit, "ARRIVES_WITHIN_S", NEVER.total_seconds())
+    for span in ("HEAD_START_S", "ARRIVED_AFTER_S"):
+        monkeypatch.setattr(transit, span, NEVER.total_seconds())
     fields = {"task_queue": {"name": wire.other_queue().queue}, **LEAVER}
     poll = asyncio.create_task(wire.call("PollActivityTaskQueue", NEVER, **fields))
     await eventually(lambda: wire.node.roster.sightings)
@@ -58,17 +58,19 @@ async def test_so_does_a_query(wire, stop):
     query.cancel()
 
 
-async def test_so_does_a_task_that_another_node_may_have_sent(stop, monkeypatch):
-    monkeypatch.setattr(Wakeups, "has_peers", True)
+async def test_so_does_a_task_that_another_node_may_have_sent(stop, open_wire):
+    await (await open_wire()).node.members.announce()
 
     assert await is_held_back(await stop())
 
 
 async def test_a_task_is_forgotten_once_it_has_had_time_to_arrive(wire, monkeypatch):
-    monkeypatch.setattr(transit, "ARRIVES_WITHIN_S", 0)
+    monkeypatch.setattr(transit, "ARRIVED_AFTER_S", 0)
     for _ in range(3):
         await wire.start()
         await wire.poll(**LEAVER)
         await asyncio.sleep(0.002)
 
-    assert len(wire.node.transit._sent) == 1
+    assert len(wire.node.transit._sent["leaver"]) == 1
+    wire.node.transit.forget_idle()
+    assert not wire.node.transit._sent

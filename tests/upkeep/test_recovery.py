@@ -243,6 +243,15 @@ async def test_backup_does_not_migrate_and_a_restore_does(filed, folder, tmp_pat
         await backups.check(newer)
 
 
+async def test_a_url_with_server_settings_is_backed_up(postgres, folder, reopen):
+    url = postgres.create_database() + "?statement_timeout=5000&search_path=public,%20perdure"
+    await reopen(url)
+
+    await back_up(url, folder)
+
+    assert (folder / "database.dump").stat().st_size
+
+
 async def test_password_is_in_no_command_line_and_no_file(postgres, folder, reopen, monkeypatch):
     url = postgres.create_database().replace("perdure@", "perdure:s3%40cret@")
     await reopen(url)

@@ -21,6 +21,7 @@ class Code(IntEnum):
     UNIMPLEMENTED = 12
     INTERNAL = 13
     UNAVAILABLE = 14
+    DATA_LOSS = 15
     UNAUTHENTICATED = 16
 
 
@@ -98,6 +99,12 @@ class Unimplemented(ServiceError):
     """Perdure does not have this method, command or option."""
 
     code = Code.UNIMPLEMENTED
+
+
+class Damaged(ServiceError):
+    """A stored row of the run is missing, or cannot be read."""
+
+    code = Code.DATA_LOSS
 
 
 class Unavailable(ServiceError):

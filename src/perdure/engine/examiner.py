@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from temporalio.api.history.v1 import History
 
-from perdure.api.errors import NotFound
+from perdure.api.errors import Damaged, NotFound
 from perdure.api.vocabulary import Flaw
 from perdure.core import history
 from perdure.core.gaps import Awaited, Gap, Lost
@@ -35,9 +35,19 @@ class Examiner:
         self._epoch: int | None = None
 
     async def examine(
-        self, run_ids: Collection[str], orphans: Collection[Finding] = (), *, record: bool = True
+        self,
+        run_ids: Collection[str],
+        orphans: Collection[Finding] = (),
+        *,
+        record: bool = True,
+        afresh: bool = False,
     ) -> Examined:
-        """Find what is wrong with these runs now, and `record` that in place of what was known."""
+        """Find what is wrong with these runs now, and `record` that in place of what was known.
+
+        With `afresh`, events that were sound at an earlier examination are read again.
+        """
+        for run_id in run_ids if afresh else ():
+            self._awaited.pop(run_id, None)
         examined, new = await self._examine(run_ids, orphans, record)
         if new:  # Whoever mended one of them before it was recorded had nothing to withdraw.
             await self._examine({each.run_id for each in new}, (), record)
@@ -51,6 +61,9 @@ class Examiner:
         if epoch != self._epoch:
             self._epoch = epoch
             self._awaited.clear()
+        for each in known:
+            if each.flaw is Flaw.BROKEN_HISTORY:  # Another process may have read it afresh.
+                self._awaited.pop(each.run_id, None)
         broken = {each.run_id for each in found if each.flaw is Flaw.BROKEN_HISTORY}
         open_runs = [
             (each.key, each.run)
@@ -79,7 +92,7 @@ class Examiner:
                 lost = await self._gaps_of(key, run.run_id, loaded[key], unread.get(run.run_id))
                 if lost := lost + [Gap(Lost.PLACE)] * (key in unfiled):
                     gaps[run.run_id] = lost
-        except UNREADABLE:
+        except (*UNREADABLE, Damaged):
             if len(runs) == 1:
                 return {}, {runs[0][1].run_id}
             parts = [await self._gaps([each]) for each in runs]

@@ -1,15 +1,18 @@
 """Reading the events that memory no longer holds."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
+from google.protobuf.message import DecodeError
 from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
-from perdure.api.errors import NotFound
+from perdure.api.errors import Damaged, NotFound
 from perdure.core import fields, history
 from perdure.core.history import Span
 from perdure.core.leases import Grant
 from perdure.core.ledger import attributes_of
+from perdure.store import inspection
 from perdure.store.database import Database
 from perdure.store.workflows import read_events, read_last_events
 
@@ -18,9 +21,20 @@ async def read_page(database: Database, span: Span, page: History) -> bytes:
     """Put the span's first page into `page`, and return the token for the next."""
     last_id = min(span.last_id, span.first_id + span.page_events - 1)
     chunks = await database.read(read_events(span.run_id, span.first_id, last_id))
-    if not chunks:
+    with suppress(DecodeError):
+        token = history.fill_page(page, span, chunks)
+        events, last = page.events, last_id - span.first_id
+        if len(events) > last and (events[0].event_id, events[last].event_id) == (
+            span.first_id,
+            last_id,
+        ):
+            return token
+    if not await database.read(inspection.load([span.run_id])):
         raise NotFound("the run's history has been deleted")
-    return history.fill_page(page, span, chunks)
+    raise Damaged(
+        f"run {span.run_id} is damaged, as its events {span.first_id} to {last_id} cannot all be"
+        " read: restore a backup, or delete the run"
+    )
 
 
 async def pages(database: Database, span: Span) -> AsyncIterator[History]:

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from perdure.api.errors import ServiceError, Unavailable
+from perdure.api.errors import Damaged, ServiceError, Unavailable
 from perdure.core.records import Namespace
 from perdure.core.workflow import Environment, NotLoaded, Workflow
 from perdure.engine import plans
 from perdure.engine.cache import Cache, Slot
 from perdure.store import workflows as store
 from perdure.store.database import Runner
+from perdure.store.inspection import UNREADABLE
 
 log = logging.getLogger("perdure.engine")
 
@@ -53,6 +54,11 @@ class Loader:
                     await self.load([slot], run)
                 return
             refusal = refusal_for(error, "load_failed")
+            if isinstance(error, UNREADABLE):
+                refusal = Damaged(
+                    f"workflow {asked[0].slot.key[1]!r} is damaged, as a row of it cannot be read:"
+                    " restore a backup, or delete the run"
+                )
             for slot, *_ in asked:
                 self.refuse(slot, refusal)
             return

@@ -11,7 +11,7 @@ from functools import partial
 
 from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 
-from perdure.api.errors import Unavailable
+from perdure.api.errors import Damaged, Unavailable
 from perdure.core import leases
 from perdure.core.gates import Passage
 from perdure.core.leases import Grant
@@ -101,8 +101,11 @@ class Matching:
                 else:
                     line.waiting[poller] = None
                     self._match(line)
-                if grant := await poller.reply:
-                    return grant
+                try:
+                    if grant := await poller.reply:
+                        return grant
+                except Damaged:  # That is no concern of the poller's, nor of the other tasks'.
+                    pass
                 for budget, moment in poller.spent:  # The task was gone.
                     budget.moments.appendleft(moment)
                 poller.spent = ()

@@ -1,4 +1,4 @@
-"""Which processes share the database. It is for people to read: nothing depends on it."""
+"""Which processes share the database. It is for people to read, and a hint at a worker's stop."""
 
 import asyncio
 import os

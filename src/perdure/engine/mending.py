@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 async def mend_runs(node: Node, namespace: Namespace, run_ids: Collection[str]) -> list[Outcome]:
     """Examine the runs, and mend those that need it. The others are not written to."""
-    examined = await node.survey.examiner.examine(run_ids)
+    examined = await node.survey.examiner.examine(run_ids, afresh=True)
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def mend(finding: Finding) -> Outcome:

@@ -120,7 +120,6 @@ class Node:
         self.matching = Matching(
             database, self.writer, self.catalog, self.wakeups, self.pace, clock
         )
-        self.transit = Transit(self.writer, self.wakeups)
         self.roster = Roster(database, self.catalog, clock)
         self.departures = Departures(
             database, self.namespaces, self.matching, self.roster, self.wakeups, clock
@@ -137,6 +136,7 @@ class Node:
         self.members = Members(
             database, clock, self.ids.nonce(), self.topology, visiting=settings.visiting
         )
+        self.transit = Transit(self.writer, self.wakeups, self.members)
         long_history = settings.suggest_continue_as_new_events
         self.survey = Survey(database, self.namespaces, clock, self.background, long_history)
         self.stopping = False
@@ -297,6 +297,7 @@ class Node:
     async def _sweep_once(self) -> None:
         await asyncio.sleep(SWEEP_S)
         self.matching.forget_idle()
+        self.transit.forget_idle()
         self.attribute_types.clear()  # Another process may have removed one.
         self.lost_track()
         self.batches.alarm.expect()  # The process that began one may have died.

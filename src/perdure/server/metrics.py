@@ -15,6 +15,7 @@ lazy from prometheus_client.metrics_core import (
     HistogramMetricFamily,
 )
 
+from perdure.api.errors import PermissionDenied
 from perdure.core import marks
 from perdure.core.marks import Mark
 from perdure.core.records import Namespace
@@ -93,7 +94,7 @@ async def read_metrics(desk: Desk, namespace: str | None = None) -> str:
         labels=["namespace", "kind"],
     )
     tallies, backend = desk.node.tallies, await health.probe_backend(desk)
-    visible, cached = _visible(desk, namespace), desk.node.writer.count_cached()
+    visible, cached = await _visible(desk, namespace), desk.node.writer.count_cached()
     for each in visible:
         found = await health.examine(replace(desk, namespace=each), backend, health.USUAL_PATIENCE)
         own = *_of_process(tallies.own(each.id)), CACHED(cached[each.id])
@@ -108,13 +109,14 @@ async def read_metrics(desk: Desk, namespace: str | None = None) -> str:
     return generate_latest(_Page(page)).decode()
 
 
-def _visible(desk: Desk, only: str | None) -> list[Namespace]:
+async def _visible(desk: Desk, only: str | None) -> list[Namespace]:
     """From memory, so that a scrape can report an outage."""
-    return [
-        each
-        for each in desk.node.namespaces.known
-        if not each.deleted_at and only in (None, each.name) and desk.may_see(each.name)
-    ]
+    if only is None:
+        known = desk.node.namespaces.known
+        return [each for each in known if not each.deleted_at and desk.may_see(each.name)]
+    if not desk.may_see(only):
+        raise PermissionDenied(f"the token is not for the namespace {only!r}")
+    return [await desk.node.namespaces.named(only)]
 
 
 def _of_fleet(found: Examination) -> Iterator[Sample]:

@@ -2,13 +2,14 @@
 
 import asyncio
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, unquote_plus, urlsplit
 
 import apsw
 
@@ -20,6 +21,11 @@ from perdure.store.sessions import Hosts
 NOT_EMPTY = "a backup is restored only into an empty database"
 # Where a PostgreSQL restore lies, out of every node's sight, until it is ready.
 STAGE = "perdure_restoring"
+# The parameters of a URL that are about the connection, and that PostgreSQL's programs know too.
+OF_CONNECTION = re.compile(
+    r"host|port|dbname|user|passfile|service|ssl\w+|target_session_attrs|krbsrvname|gsslib"
+    r"|application_name|options"
+)
 
 
 class Site(Protocol):
@@ -119,7 +125,7 @@ class PostgresSite:
     def __init__(self, url: str) -> None:
         self._hosts = Hosts(url)
         self.name = self._hosts.name
-        self._url, password = _without_password(url)
+        self._url, password = _for_programs(url)
         self._environment = {"PGCONNECT_TIMEOUT": "10", "PGTARGETSESSIONATTRS": "read-write"}
         self._environment |= os.environ | ({"PGPASSWORD": password} if password else {})
 
@@ -195,17 +201,23 @@ def _line(errors: bytes) -> str:
     return " ".join(errors.decode(errors="replace").split())[:500] or "it was interrupted"
 
 
-def _without_password(url: str) -> tuple[str, str]:
-    """A command line can be read by every user of the machine."""
+def _for_programs(url: str) -> tuple[str, str]:
+    """The password comes apart, as every user of the machine can read a command line."""
     parts = urlsplit(url)
     login, at, hosts = parts.netloc.rpartition("@")
     user, _, password = login.partition(":")
-    options = []
+    options, settings = [], []
     for option in filter(None, parts.query.split("&")):
         name, _, value = option.partition("=")
         if unquote(name) == "password":
             password = password or value.replace("+", " ")
+        elif not OF_CONNECTION.fullmatch(unquote(name)):  # asyncpg takes it for a setting.
+            settings.append("-c " + re.sub(r"([ \\])", r"\\\1", unquote_plus(option)))
+        elif unquote(name) == "options":
+            settings.append(unquote_plus(value))
         elif unquote(name) != "sslpassword":
             options.append(option)
+    if settings:
+        options.append(f"options={quote(' '.join(settings), safe='')}")
     query = "?" * bool(options) + "&".join(options)
     return f"postgresql://{user}{at}{hosts}{parts.path}{query}", unquote(password)

@@ -53,6 +53,24 @@ def rebuild(keys: dict[str, Key], misplaced: Collection[str]) -> Plan[None]:
     yield from summaries.save([summaries.project(*key, run) for key, run in readable.values()])
 
 
+def clear_unreadable(key: Key, run_id: str) -> Plan[bool]:
+    """Remove a run that cannot be loaded, by its rows' keys. Say whether it is such a run.
+
+    It is if its own row is unreadable, or if it is the current run, whose pending rows may be.
+    """
+    rows = yield from fetch(
+        "SELECT run_id FROM workflows WHERE namespace_id = $1 AND workflow_id = $2 FOR UPDATE", *key
+    )
+    current = rows[0][0] if rows else ""
+    run_id = run_id or current
+    stored = (yield from inspection.load([run_id])).get(run_id)
+    if stored is None or stored.key != key or (stored.run and run_id != current):
+        return False
+    yield from change("DELETE FROM runs WHERE run_id = $1", run_id)
+    yield from clear_remains({run_id: key})
+    return True
+
+
 def clear_remains(keys: dict[str, Key]) -> Plan[None]:
     """Remove every row of those of the runs whose own row is gone."""
     yield from workflows.versions(set(keys.values()), lock=True)

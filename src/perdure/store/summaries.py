@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from temporalio.api.common.v1 import SearchAttributes
 
+from perdure.api.errors import Unavailable
 from perdure.core import attributes
 from perdure.core.conditions import Attribute, members
 from perdure.core.literals import to_microsecond
@@ -96,6 +97,21 @@ def closed_before(namespace_id: int, instant: Instant, limit: int) -> Plan[list[
         *(namespace_id, instant, limit),
     )
     return [Execution(*row) for row in rows]
+
+
+def outline(namespace_id: int, workflow_id: str, run_id: str) -> Plan[Run]:
+    """As much of a run as its summary tells, for one whose own row cannot be read."""
+    rows = yield from fetch(
+        "SELECT type, queue, started_at, executes_at, status, closed_at FROM summaries"
+        " WHERE namespace_id = $1 AND workflow_id = $2 AND run_id = $3",
+        *(namespace_id, workflow_id, run_id),
+    )
+    if not rows:
+        raise Unavailable("a damaged run was deleted as it was being listed; try again")
+    [(kind, queue, started_at, executes_at, status, closed_at)] = rows
+    run = Run(run_id, run_id, kind, queue, started_at, executes_at, task_timeout=0)
+    run.status, run.closed_at = status, closed_at or 0
+    return run
 
 
 def _remove_terms(run_ids: Iterable[str]) -> Plan[int]:

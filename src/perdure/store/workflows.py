@@ -328,14 +328,19 @@ def assemble(keys: Sequence[Key], rows: list[Row]) -> dict[Key, Loaded]:
 
 
 def _chunks(run_id: str, rows: dict[int, bytes | None]) -> list[Chunk]:
-    """Those after the last row that was left out for its size."""
-    chunks: list[Chunk] = []
+    """Those after the last row that was left out for its size. None if one among them is lost."""
+    kept: list[tuple[int, bytes]] = []
     for last_id, data in sorted(rows.items()):
         if data is None:
-            chunks = []
-            continue
-        first_id = chunks[-1].last_id + 1 if chunks else History.FromString(data).events[0].event_id
-        chunks.append(Chunk(run_id, first_id, last_id, data))
+            kept = []
+        else:
+            kept.append((last_id, data))
+    events = History.FromString(b"".join([data for _, data in kept])).events
+    chunks, first_id = [], events[0].event_id
+    if len(events) == kept[-1][0] - first_id + 1:
+        for last_id, data in kept:
+            chunks.append(Chunk(run_id, first_id, last_id, data))
+            first_id = last_id + 1
     return chunks
 
 

@@ -4,10 +4,12 @@ from functools import partial
 
 from temporalio.api.workflowservice import v1 as api
 
-from perdure.core import activity_controls, deletions
+from perdure.api.errors import Damaged
+from perdure.core import activity_controls, deletions, fields
 from perdure.engine import resets
 from perdure.engine.calls.registry import apply_rule, serves, workflow_id_of
 from perdure.engine.node import Caller, Node
+from perdure.store import projections
 
 
 @serves
@@ -26,8 +28,16 @@ async def reset_workflow_execution(
 async def delete_workflow_execution(
     node: Node, request: api.DeleteWorkflowExecutionRequest, caller: Caller
 ) -> api.DeleteWorkflowExecutionResponse:
-    rule = partial(deletions.delete, run_id=request.workflow_execution.run_id)
-    await apply_rule(node, request.namespace, request.workflow_execution, rule)
+    execution = request.workflow_execution
+    rule = partial(deletions.delete, run_id=execution.run_id)
+    try:
+        await apply_rule(node, request.namespace, execution, rule)
+    except Damaged:
+        key = (await node.namespaces.named(request.namespace)).id, execution.workflow_id
+        run_id = fields.check_run_id(execution.run_id)
+        if not await node.database.write(projections.clear_unreadable(key, run_id)):
+            raise
+        node.writer.evict(key)
     return api.DeleteWorkflowExecutionResponse()
 
 

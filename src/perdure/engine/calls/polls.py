@@ -1,15 +1,17 @@
 """Workers poll for tasks, and say when they stop."""
 
 import asyncio
+import logging
+from contextlib import suppress
 
 from google.protobuf.message import Message
 from msgspec import Struct
 from temporalio.api.workflowservice import v1 as api
 
 from perdure.api import enums
-from perdure.api.errors import Unimplemented
+from perdure.api.errors import Damaged, NotFound, Unavailable, Unimplemented
 from perdure.core import fields, queue_settings, versions
-from perdure.core.leases import Holder
+from perdure.core.leases import Grant, Holder
 from perdure.core.records import Queue, QueueKind
 from perdure.engine import deployments, histories
 from perdure.engine.calls import heartbeats
@@ -19,6 +21,8 @@ from perdure.engine.node import Caller, Node
 from perdure.engine.roster import Sighting
 from perdure.store.departures import Departure
 from perdure.store.roster import Presence
+
+log = logging.getLogger("perdure.engine")
 
 Poll = (
     api.PollWorkflowTaskQueueRequest
@@ -82,8 +86,8 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
     hung_up = False
     try:
         grant = await node.matching.poll(poller, caller.patience_s)
-        if grant and grant.missing:
-            await histories.complete_grant(node.database, grant)
+        if grant and grant.missing and not await _complete(node, grant):
+            grant = None
     except BaseException as error:
         hung_up = isinstance(error, asyncio.CancelledError)
         if poller.workflow_id:
@@ -97,7 +101,7 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
     if not caller.in_process and node.matching.has_stopped(namespace, poller.worker):
         if grant:  # The worker would drop it, if another of its polls were answered first.
             node.release(namespace, poller.workflow_id, holder)
-        await asyncio.sleep(node.transit.longest_s(poller.worker))
+        await node.transit.let_arrive(poller.worker)
         grant = None
     if grant is None:
         return NO_TASK[kind]()
@@ -106,6 +110,26 @@ async def poll(node: Node, request: Poll, caller: Caller) -> Message:
     if not caller.in_process:
         node.transit.note_sent(poller, grant.task)
     return grant.task
+
+
+async def _complete(node: Node, grant: Grant) -> bool:
+    """One run's error must not reach a poller: SDKs back off from it, and in the end give up.
+
+    The lease is left to run out, which spaces the attempts and tells the workflow.
+    """
+    try:
+        await histories.complete_grant(node.database, grant)
+    except NotFound:  # It has been deleted since.
+        return False
+    except Damaged as error:
+        execution = grant.task.workflow_execution
+        log.error(
+            "task_unreadable", extra={"workflow_id": execution.workflow_id, "reason": str(error)}
+        )
+        with suppress(Unavailable):
+            await node.survey.examiner.examine([execution.run_id], afresh=True)
+        return False
+    return True
 
 
 @fields.remembered

@@ -9,13 +9,14 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from perdure.api.errors import InvalidArgument, NotFound
+from perdure.api.errors import Damaged, InvalidArgument, NotFound
 from perdure.core import limits
 from perdure.core.conditions import Filter, all_of, equals
+from perdure.core.records import Run
 from perdure.engine import search
 from perdure.operator.desk import Desk
 from perdure.operator.reports.runs import RunSummary
-from perdure.operator.runs.lookup import take_snapshot
+from perdure.operator.runs.lookup import Snapshot, take_snapshot
 from perdure.operator.runs.queue_waits import QueueWaits
 from perdure.operator.runs.summaries import summarise
 from perdure.operator.runs.why import damage_of, diagnose
@@ -85,9 +86,14 @@ async def _confirm(queues: QueueWaits, runs: list[Found]) -> list[RunSummary]:
     flaws = await desk.node.database.read(findings.about([each.run.run_id for each in runs]))
     flawed = {each.run_id for each in flaws}
 
-    async def confirm(workflow_id: str, run_id: str) -> RunSummary | None:
+    async def confirm(workflow_id: str, listed: Run) -> RunSummary | None:
+        run_id = listed.run_id
         with suppress(NotFound):  # It was deleted meanwhile.
-            snapshot = await take_snapshot(desk, workflow_id, run_id)
+            try:
+                snapshot = await take_snapshot(desk, workflow_id, run_id)
+            except Damaged:
+                snapshot = Snapshot(workflow_id, listed, [], True, desk.node.clock.now())
+                flawed.add(run_id)
             if snapshot.run.closed_at:
                 return None
             damage = await damage_of(desk, run_id) if run_id in flawed else []
@@ -96,7 +102,7 @@ async def _confirm(queues: QueueWaits, runs: list[Found]) -> list[RunSummary]:
                 return replace(summary, why=why)
         return None
 
-    found = await asyncio.gather(*(confirm(each.workflow_id, each.run.run_id) for each in runs))
+    found = await asyncio.gather(*(confirm(*each) for each in runs))
     return [summary for summary in found if summary]
 
 

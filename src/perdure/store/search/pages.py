@@ -24,8 +24,9 @@ from perdure.core.conditions import (
     system,
 )
 from perdure.core.records import Run
-from perdure.store import workflows
+from perdure.store import summaries, workflows
 from perdure.store.database import Plan, Row
+from perdure.store.inspection import UNREADABLE
 from perdure.store.search.routes import EVERY_RUN, Route, Routes, least
 from perdure.store.search.sql import COLUMNS, Sql, fits_column, opaque
 
@@ -71,15 +72,18 @@ def read(namespace_id: int, wanted: Filter, size: int, after: Position | None) -
         if room < 0 and shown:
             break
         shown.append(row)
-    runs = [Found(row[0], workflows.decode_run(row[1], row[2])) for row in shown]
-    large = {
-        ((namespace_id, found.workflow_id), found.run.run_id): found.run
-        for found, row in zip(runs, shown, strict=True)
-        if row[3] and row[2] is None
-    }
+    runs, large = [], {}
+    for workflow_id, data, details, details_bytes, run_id, *_ in shown:
+        try:
+            run = workflows.decode_run(data, details)
+            if details_bytes and details is None:
+                large[(namespace_id, workflow_id), run_id] = run
+        except UNREADABLE:  # It must neither hide the others nor be hidden.
+            run = yield from summaries.outline(namespace_id, workflow_id, run_id)
+        runs.append(Found(workflow_id, run))
     for name, whole in (yield from workflows.load_runs(large)).items():
         large[name].details = whole.details
-    return Page(runs, tuple(shown[-1])[4:] if len(shown) < len(rows) else None)
+    return Page(runs, tuple(shown[-1])[5:] if len(shown) < len(rows) else None)
 
 
 def _keys(asked: tuple[Order, ...]) -> list[Order]:
@@ -246,7 +250,8 @@ def _with_runs(page: str, run_id: str, order: str) -> str:
     # In the same statement, so that each run is shown as it was when it matched.
     return (
         "SELECT r.workflow_id, r.data,"
-        f" CASE WHEN length(d.data) <= {SMALL_DETAILS_BYTES} THEN d.data END, length(d.data), p.*"
+        f" CASE WHEN length(d.data) <= {SMALL_DETAILS_BYTES} THEN d.data END, length(d.data),"
+        " r.run_id, p.*"
         f" FROM ({page}) p CROSS JOIN runs r LEFT JOIN run_details d ON d.run_id = r.run_id"
         f" WHERE r.run_id = p.{run_id} {order}"
     )
