@@ -298,3 +298,11 @@ async def test_an_error_that_is_made_loosely_is_still_reported_and_not_retried(l
 def test_a_pause_without_a_unit_is_refused():
     with pytest.raises(perdure.DefinitionError, match="retry_after must be a timedelta"):
         perdure.ApplicationError("busy", retry_after=5)
+
+
+@pytest.mark.parametrize(
+    "option", [{"give_up_on": (ValueError(),)}, {"backoff": "2"}, {"attempts": 2**40}], ids=str
+)
+def test_a_mistake_in_a_retry_is_named(option):
+    with pytest.raises(perdure.DefinitionError, match=next(iter(option))):
+        perdure.Retry(**option)

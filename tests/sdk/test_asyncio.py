@@ -183,3 +183,20 @@ async def test_leaving_memory_runs_no_activity_from_finally_blocks(app):
     await run.signal("go")
     await run.result()
     assert undone == ["function", "generator"]
+
+
+async def test_continue_as_new_gets_out_of_nested_task_groups(local):
+    @perdure.workflow
+    async def nested(depth: int) -> str:
+        async def descend(left):
+            if not left:
+                perdure.continue_as_new(nested, 0)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(descend(left - 1))
+
+        if depth:
+            await descend(depth)
+        return "continued"
+
+    await local.work(nested)
+    assert await local.run(nested, 3) == "continued"

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -113,3 +114,43 @@ async def test_uninterrupted_work_outlasts_the_cancellation_that_a_task_group_re
     with pytest.raises(perdure.WorkflowCancelled):
         await run.result()
     assert till.ledger == ["refunded"]
+
+
+async def cancelled_as_it_waits(app, workflow, *args):
+    await app.work(workflow)
+    run = await app.start(workflow, *args)
+    await reaches(run, "workflow_task_completed")
+    await run.cancel()
+    await run.signal("go")
+    with pytest.raises(perdure.WorkflowCancelled):
+        await asyncio.wait_for(run.result(), 30)
+
+
+@pytest.mark.parametrize("ending", ["fails", "continues"])
+async def test_a_cancellation_outlives_uninterrupted_work_however_that_ends(local, ending):
+    @perdure.workflow
+    async def subscription(is_first: bool) -> None:
+        async def month():
+            await perdure.wait_for_signal("go")
+            if ending == "continues":
+                perdure.continue_as_new(subscription, False)
+            raise ValueError("declined")
+
+        if is_first:
+            with suppress(ValueError):
+                await perdure.uninterrupted(month())
+        await asyncio.sleep(3600)
+
+    await cancelled_as_it_waits(local, subscription, True)
+
+
+async def test_a_handler_that_continues_as_new_during_the_cleanup_passes_the_cancellation_on(local):
+    @perdure.workflow
+    async def session(is_first: bool) -> None:
+        perdure.on_signal("go", lambda: perdure.continue_as_new(session, False))
+        try:
+            await asyncio.sleep(3600)
+        finally:
+            await asyncio.sleep(3600 * is_first)
+
+    await cancelled_as_it_waits(local, session, True)

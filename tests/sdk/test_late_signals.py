@@ -59,6 +59,74 @@ async def test_a_timeout_that_leads_to_another_step_beats_a_later_signal(local, 
     await eventually(lambda: "without reading these signals: {'item': 1}" in caplog.text)
 
 
+async def test_the_documented_endings_see_signals_that_came_behind_another(app):
+    @perdure.workflow
+    async def batch() -> list[int]:
+        return [await perdure.wait_for_signal(item), *await drain.function(timedelta(0))]
+
+    @perdure.workflow
+    async def cart() -> list[int]:
+        items = []
+
+        async def add(number: int) -> None:
+            items.append(await book(number))
+
+        perdure.on_signal(item, add)
+        await perdure.wait_for_signal("checkout")
+        await perdure.handlers_finished()
+        return sorted(items)
+
+    runs = await app.start(batch), await app.start(cart)
+    await runs[1].signal("checkout")
+    for run in runs:
+        for number in (1, 2, 3):
+            await run.signal(item, number)
+    await app.work(batch, cart, book)
+
+    assert [await run.result() for run in runs] == [[1, 2, 3]] * 2
+
+
+async def signalled_after_its_activity(app, workflow):
+    """The activity has a worker of its own, and ends while the workflow has none."""
+    worker = await app.work(workflow)
+    run = await app.start(workflow)
+    await reaches(run, "activity_task_scheduled")
+    await worker.stop()
+    await app.work(book)
+    await reaches(run, "activity_task_completed")
+    await run.signal(item, 2)
+    await app.work(workflow)
+    return run
+
+
+async def test_a_queue_that_a_handler_fills_is_worked_off(app):
+    @perdure.workflow
+    async def clerk() -> list[int]:
+        waiting, booked = [1], []
+        perdure.on_signal(item, waiting.append)
+        while waiting:
+            booked.append(await book(waiting.pop(0)))
+        return booked
+
+    run = await signalled_after_its_activity(app, clerk)
+
+    assert await run.result() == [1, 2]
+    replay(await run.history(), [clerk])
+
+
+async def test_a_late_signal_does_not_undo_a_finished_step_of_a_run_that_ends_anyway(app):
+    @perdure.workflow
+    async def order() -> str:
+        paying = asyncio.create_task(book(1))
+        perdure.on_signal(item, lambda _: paying.cancel())
+        try:
+            return f"paid {await paying}"
+        except asyncio.CancelledError:
+            return "aborted"
+
+    assert await (await signalled_after_its_activity(app, order)).result() == "paid 1"
+
+
 async def test_every_signal_with_start_reaches_some_run_of_a_workflow_that_keeps_ending(app):
     await app.work(drain, book)
     chance, runs = random.Random(1), {}

@@ -1,5 +1,6 @@
 import enum
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
@@ -195,5 +196,47 @@ def test_a_dataclass_may_settle_its_fields_but_not_change_them_at_every_reading(
     converter, stored = converter_for(list[Invoice]), Payloads()
     converter.write([GiftInvoice(-10, False)], stored, "it")
     assert converter.read(stored, "it") == [Invoice(10, False)]
-    with pytest.raises(perdure.ConversionError, match="change each time it is read"):
+    with pytest.raises(perdure.ConversionError, match=r"Invoice\.__post_init__ alters a field"):
         converter.write([Invoice(10, True)], Payloads(), "it")
+
+
+class Refund(Approved):
+    pass
+
+
+@dataclass
+class Stamped:
+    status: str = field(init=False)
+
+    def __post_init__(self):
+        self.status = "new"
+
+
+@dataclass(eq=False)
+class Basket:
+    skus: set[int]
+
+    def __post_init__(self):
+        self.skus = set(self.skus)
+
+
+class Tagged(pydantic.BaseModel):
+    tags: set[int]
+    note: str = pydantic.Field("", exclude=True)
+
+
+def test_neither_a_subclass_in_its_union_nor_a_field_that_is_reset_gets_through():
+    paid = Stamped()
+    paid.status = "paid"
+    for annotation, value in ((Approved | Refund, Refund(reference="1")), (Stamped, paid)):
+        with pytest.raises(perdure.ConversionError, match="would come back"):
+            written(annotation, value)
+
+
+def test_the_order_of_a_set_is_no_change():
+    chance = random.Random(1)
+    for _ in range(200):
+        numbers = set(chance.sample(range(1000), 10))
+        assert converter_for(Basket).read(written(Basket, Basket(numbers)), "").skus == numbers
+        tagged = Tagged(tags=numbers, note="not stored")
+        assert converter_for(Tagged).read(written(Tagged, tagged), "").tags == numbers

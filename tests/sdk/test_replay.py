@@ -278,3 +278,20 @@ async def test_a_turn_whose_commands_were_lost_is_taken_again_from_history(local
     history = await events(run)
     assert history.count("activity_task_scheduled") == 2
     assert history.count("workflow_task_failed") == 1
+
+
+async def test_a_turn_too_large_for_a_server_shows_as_the_problem(sqlite_server, queue):
+    @perdure.activity
+    async def store(text: str) -> None: ...
+
+    @perdure.workflow
+    async def upload() -> None:
+        await asyncio.gather(*(store("x" * 1_000_000) for _ in range(5)))
+
+    async with (
+        perdure.connect(f"grpc://{sqlite_server.address}") as client,
+        perdure.Worker(client, queue, [upload]),
+    ):
+        run = await client.start(upload, queue=queue)
+        assert "too large for a server" in await problem_of(run)
+        await run.terminate()

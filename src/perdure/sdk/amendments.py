@@ -8,9 +8,11 @@ from enum import IntEnum
 
 
 class Amendment(IntEnum):
-    # The turn was given its signals before its other events, or it would have closed without them.
-    SIGNALS_FIRST = 1
+    # No wait timed out, and `handlers_finished` did not return, until the turn's signals had come.
+    WAITS_FOR_SIGNALS = 1
     # Signals that had waited went to their handlers in the order they came, not name by name.
     HANDLED_AS_THEY_CAME = 2
     # A further cancellation did not end the wait for a cancelled activity or child to stop.
     WAITS_THROUGH_CANCELLATION = 3
+    # The turn's signals were given to their handlers before the outcomes of its steps.
+    SIGNALS_FIRST = 4

@@ -128,7 +128,7 @@ async def _wait(run: Run, condition: Callable[[], object], timeout: timedelta | 
     if timeout is not None:
         timer = run.loop.call_later(_seconds("timeout", timeout), expired.append, True)
     try:
-        await run.wait_until(lambda: condition() or expired)
+        await run.wait_until(lambda: condition() or (expired and not run.signals_to_come))
     finally:
         if timer is not None:
             timer.cancel()
@@ -197,7 +197,7 @@ def _writable(what: str) -> Run:
 async def handlers_finished() -> None:
     """Wait for running signal and update handlers, which the end of a run would cut short."""
     run = current("perdure.handlers_finished()")
-    await run.wait_until(lambda: not run.inbox.handlers_running)
+    await run.wait_until(lambda: not (run.inbox.handlers_running or run.signals_to_come))
 
 
 async def uninterrupted[R](work: Awaitable[R]) -> R:
@@ -211,10 +211,15 @@ async def uninterrupted[R](work: Awaitable[R]) -> R:
             if run.loop.evicted:
                 raise
             cancellation = error
-    result = task.result()  # A failed compensation matters more than the cancellation.
-    if cancellation:
+    if cancellation is None:
+        return task.result()
+    if task.cancelled() or not isinstance(failure := task.exception(), Exception):
         raise cancellation
-    return result
+    # A failed compensation must be heard of. If that is caught, the next `await` is cancelled.
+    if caller := asyncio.current_task():
+        caller.uncancel()
+        caller.cancel()
+    raise failure
 
 
 async def start_child[*Args, R = Any](

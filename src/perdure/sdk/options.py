@@ -70,14 +70,15 @@ class Retry:
     """Exceptions that are not retried. A class stands for its subclasses too."""
 
     def __post_init__(self) -> None:
-        if self.attempts is not None:
-            count("attempts", self.attempts, least=1)
+        if self.attempts is not None and count("attempts", self.attempts, least=1) >= 2**31:
+            raise DefinitionError("attempts is too large: None means no limit")
         duration("delay", self.delay)
         duration("max_delay", self.max_delay)
-        if not 1 <= self.backoff < math.inf:
+        if number("backoff", self.backoff) < 1:
             raise DefinitionError(f"backoff must be at least 1, not {self.backoff!r}")
-        if not isinstance(self.give_up_on, tuple | list):
-            raise DefinitionError(f"give_up_on must be a tuple, not {self.give_up_on!r}")
+        kinds = self.give_up_on
+        if not (isinstance(kinds, tuple | list) and all(isinstance(k, type | str) for k in kinds)):
+            raise DefinitionError(f"give_up_on must be a tuple of classes or names, not {kinds!r}")
 
     def write(self, policy: RetryPolicy) -> None:
         policy.maximum_attempts = self.attempts or 0

@@ -1,19 +1,19 @@
 """Values to payloads and back, guided by annotations, in the encodings of Temporal's SDKs."""
 
-import dataclasses
 import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import msgspec
 from temporalio.api.common.v1 import Payload, Payloads
 lazy import pydantic
 
+from perdure.sdk import fidelity
 from perdure.sdk.errors import ConversionError, DefinitionError
+from perdure.sdk.fidelity import is_model, is_same_json
 
 MAX_PAYLOAD_BYTES = 2 * 1024 * 1024
 
@@ -24,31 +24,15 @@ _BINARY = (bytes, bytearray)
 _UNFIT = (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError)
 
 
-def _is_model(annotation: object) -> bool:
-    return hasattr(annotation, "model_validate_json")
-
-
-def _mentions_model(annotation: object) -> bool:
-    parts = [annotation]
-    for part in parts:  # An alias may mention itself.
-        try:
-            within = [*typing.get_args(part), getattr(part, "__value__", None)]
-        except NameError:  # The alias names something undefined, so Pydantic would fail too.
-            return False
-        parts += [each for each in within if each not in parts]
-    return any(map(_is_model, parts))
-
-
-def _dump_models(dump: Callable[..., Any], load: Callable[[bytes], object], value: object) -> bytes:
+def _dump_models(
+    dump: Callable[..., Any], load: Callable[[bytes], object], annotation: object, value: object
+) -> bytes:
     """Pydantic masks secrets, and reads a default for a field that it wrote by another name."""
     data: bytes = dump(value, by_alias=True, round_trip=True)
-    again = load(data)
-    changed = b"**********" in data or dump(again, by_alias=True, round_trip=True) != data
-    if again == value:
+    if (again := load(data)) == value:
         return data
-    if other := _other_class(again, value):
-        raise ValueError(f"{other}: give each class of the union a field with a Literal of its own")
-    if changed:
+    fidelity.check(again, value, annotation, _encode_json)
+    if b"**********" in data or not is_same_json(dump(again, by_alias=True, round_trip=True), data):
         raise ValueError(
             "it would come back changed, since a model has a secret, an alias for one direction "
             "only, or a validator that alters a valid value"
@@ -56,42 +40,20 @@ def _dump_models(dump: Callable[..., Any], load: Callable[[bytes], object], valu
     return data
 
 
-def _other_class(again: object, value: object) -> str:
-    """Says which record would come back as an unrelated one, if any: their JSON is alike."""
-    if not isinstance(value, type(again)) and _is_record(again) and _is_record(value):
-        return f"{type(value).__name__} would come back as {type(again).__name__}"
-    pairs = zip(_parts(again), _parts(value), strict=False)
-    return next(filter(None, starmap(_other_class, pairs)), "")
-
-
-def _is_record(value: object) -> bool:
-    return _is_model(type(value)) or dataclasses.is_dataclass(value)
-
-
-def _parts(value: Any) -> Iterable[object]:
-    if _is_model(type(value)):
-        return dict(value).values()
-    if dataclasses.is_dataclass(value):
-        return [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    if isinstance(value, dict):
-        return value.values()
-    return value if isinstance(value, list | tuple) else ()
-
-
 def _dump_model(model: Any, **options: bool) -> object:
     return model.model_dump_json(**options).encode()
 
 
 def _encode_other(value: Any) -> msgspec.Raw:
-    if not _is_model(type(value)):
+    if not is_model(type(value)):
         raise TypeError(f"{type(value).__name__} has no JSON form; use a dataclass or a model")
-    return msgspec.Raw(_dump_models(_dump_model, value.model_validate_json, value))
+    return msgspec.Raw(_dump_models(_dump_model, value.model_validate_json, None, value))
 
 
 def _decode_other(annotation: Any, value: object) -> object:
     if annotation is object:
         return value
-    if not _is_model(annotation):
+    if not is_model(annotation):
         raise TypeError(f"{annotation!r} has no JSON form; use a dataclass or a model")
     return annotation.model_validate_json(msgspec.json.encode(value))
 
@@ -105,7 +67,7 @@ def _refuse_nan(value: object) -> None:
     """msgspec writes NaN and the infinities as null, which would come back as None."""
 
     def fields(other: Any) -> object:
-        return dict(other) if _is_model(type(other)) else None
+        return dict(other) if is_model(type(other)) else None
 
     _encode_finite(msgspec.to_builtins(value, enc_hook=fields))
 
@@ -120,12 +82,12 @@ class Converter:
         try:
             self._decode = msgspec.json.Decoder(annotation, dec_hook=_decode_other).decode
         except (TypeError, NameError) as error:
-            if not _mentions_model(annotation):
+            if not any(map(is_model, fidelity.mentioned_in(annotation))):
                 raise DefinitionError(f"{annotation} cannot be read from JSON: {error}") from None
             # Only Pydantic can tell the members of a union of models apart.
             adapter = pydantic.TypeAdapter(annotation)
             dump = functools.partial(adapter.dump_json, warnings="error")
-            self._encode = functools.partial(_dump_models, dump, adapter.validate_json)
+            self._encode = functools.partial(_dump_models, dump, adapter.validate_json, annotation)
             self._decode = adapter.validate_json
 
     def write(self, value: object, into: Payloads, what: str) -> None:
@@ -140,7 +102,9 @@ class Converter:
             else:
                 encoding, data = _JSON, self._encode(value)
                 if (again := self._decode(data)) != value:
-                    self._refuse_change(again, value)
+                    if isinstance(again, _BINARY):  # It was read as base64.
+                        raise TypeError(f"expected bytes, not {type(value).__name__}")
+                    fidelity.check(again, value, self.annotation, _encode_json)
                 if b"null" in data:
                     _refuse_nan(value)
         except _UNFIT as error:
@@ -169,19 +133,6 @@ class Converter:
         except _UNFIT as error:
             raise ConversionError(f"{what} cannot be read: {error}") from None
         raise ConversionError(f"{what} has the unknown encoding {encoding!r}")
-
-    def _refuse_change(self, again: object, value: object) -> None:
-        """A value may come back in another form, as a subclass does, if that form then stays."""
-        if isinstance(again, _BINARY):  # It was read as base64.
-            raise TypeError(f"expected bytes, not {type(value).__name__}")
-        if self.annotation is Any:
-            return
-        twice = self._decode(data := self._encode(again))
-        if twice != again and self._encode(twice) != data:
-            raise ValueError(
-                "it would change each time it is read, since __post_init__ alters a field that "
-                "is set: do that in a function or a classmethod that makes it"
-            )
 
     def _decode_bytes(self, data: bytes) -> Any:
         return msgspec.convert(data, self.annotation, builtin_types=_BINARY)

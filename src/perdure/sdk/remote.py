@@ -104,6 +104,11 @@ def translate(error: RPCError) -> errors.ServiceError:
         return errors.DeadlineExceeded(error.message)
     if error.status == RPCStatusCode.INTERNAL and (page := _BALANCERS_PAGE.match(error.message)):
         return errors.Unavailable(f"a balancer or proxy answered HTTP {page[1]}")
+    if error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "larger than max" in error.message:
+        return errors.InvalidArgument(  # Unlike the others of its code, it is no use to retry.
+            f"the request is too large for a server ({error.message}). A workflow's steps between"
+            " two waits are one request, as are the unread signals that continue_as_new carries"
+        )
     detail = None
     for packed in error.grpc_status.details:
         kind: Any = getattr(error_details, packed.TypeName().rpartition(".")[2], None)

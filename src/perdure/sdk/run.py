@@ -4,8 +4,8 @@ Each completed workflow task is a *turn*. In a turn, the code is given the event
 it, one at a time and in history's order, and runs after each until all of its tasks are waiting.
 Tasks that failed or timed out are not turns: their events belong to the next one that is.
 
-There is one exception to that order. A turn that would close the run before some of its signals is
-taken again, by a fresh copy, with the signals first: their senders were told that they had arrived.
+A turn that would close the run before some of its signals is taken again, by a fresh copy and under
+one of the `amendments`: their senders were told that they had arrived.
 """
 
 import asyncio
@@ -45,6 +45,8 @@ _TASK_STARTED = enums.EVENT_TYPE_WORKFLOW_TASK_STARTED
 _TASK_COMPLETED = enums.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
 _ACTIVITY_STARTED = enums.EVENT_TYPE_ACTIVITY_TASK_STARTED
 _NOTHING_TO_DO = frozenset({_TASK_SCHEDULED, _TASK_COMPLETED, _ACTIVITY_STARTED})
+
+type Arrival = tuple[Callable[[HistoryEvent], None], HistoryEvent]
 
 
 class ContinueAsNew(BaseException):
@@ -89,15 +91,17 @@ class Run:
         self.amendments: tuple[int, ...] = ()
         """Those that apply to this turn."""
         self.closed_over_signals = False
+        self.signals_to_come = 0
+        """In this turn, if it waits for them."""
         self._seed = self.author_id
         seed = zlib.crc32(self._seed.encode())
         self.loop = WorkflowLoop(self, watchdog, seed)  # type: ignore[abstract]
         self._main: asyncio.Task[None] | None = None
-        self._arrived: list[tuple[Callable[[HistoryEvent], None], HistoryEvent]] = []
+        self._arrived: list[Arrival] = []
         self._conditions: list[tuple[Callable[[], object], asyncio.Future[None]]] = []
         self._patches: dict[str, bool] = {}
         self._admitted: dict[str, Message] = {}
-        self._cancel_requested = False
+        self.cancel_requested = False
         self._code_ran = False
         self._fault: BaseException | None = None
         if started.HasField("search_attributes"):
@@ -152,10 +156,10 @@ class Run:
             self.steps.require_confirmed(events[-1])
 
     def decide(
-        self, started: HistoryEvent, messages: Sequence[Message], *, signals_first: bool = False
+        self, started: HistoryEvent, messages: Sequence[Message], *amendments: Amendment
     ) -> list[Step]:
         """Take a new turn."""
-        self.amendments = (Amendment.SIGNALS_FIRST,) if signals_first else ()
+        self.amendments = amendments
         if self._admitted:
             fresh = [each for each in messages if each.protocol_instance_id not in self._admitted]
             messages = [*self._admitted.values(), *fresh]
@@ -255,11 +259,19 @@ class Run:
         """Close the run because `error` escaped from its function or from a handler."""
         if self.loop.evicted or self.ending is not None:
             return
-        if isinstance(error, BaseExceptionGroup):
-            error = next((e for e in error.exceptions if isinstance(e, ContinueAsNew)), error)
+        while isinstance(error, BaseExceptionGroup) and (within := error.subgroup(ContinueAsNew)):
+            error = within.exceptions[0]
         if isinstance(error, ContinueAsNew):
-            self.ending = error.step
-        elif isinstance(error, asyncio.CancelledError) and self._cancel_requested:
+            self.ending, main = error.step, self._main
+            # A handler has cut short the function's answer to its cancellation.
+            if (
+                main
+                and main is not asyncio.current_task()
+                and self.cancel_requested
+                and main.cancelling()
+            ):
+                _carry_cancellation(error.step)
+        elif isinstance(error, asyncio.CancelledError) and self.cancel_requested:
             self.ending = Step(steps.CANCELLED)
             self.ending.attributes.SetInParent()
         elif isinstance(error, KeyboardInterrupt | SystemExit | MemoryError | Stalled):
@@ -278,8 +290,6 @@ class Run:
     def _read_other(self, event: HistoryEvent) -> None:
         match event.event_type:
             case enums.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
-                if UNREAD_SIGNALS_HEADER in steps.attributes_of(event).header.fields:
-                    self._arrived.append((self._take_over, event))
                 self._arrived.append((self._start, event))
             case enums.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES:
                 self.attributes.MergeFrom(steps.attributes_of(event).search_attributes)
@@ -362,8 +372,8 @@ class Run:
 
     def _deliver(self, updates: Sequence[Message | Acceptance]) -> None:
         arrived, self._arrived = self._arrived, []
-        if Amendment.SIGNALS_FIRST in self.amendments:
-            arrived.sort(key=lambda each: each[0] not in (self._take_over, self._signal))
+        if self.amendments:
+            self._favour_signals(arrived)
         for deliver, event in arrived:
             deliver(event)
             self._settle()
@@ -375,6 +385,13 @@ class Run:
             elif not self.inbox.offer_update(update):
                 continue
             self._settle()
+
+    def _favour_signals(self, arrived: list[Arrival]) -> None:
+        if Amendment.WAITS_FOR_SIGNALS in self.amendments:
+            arrived.sort(key=lambda each: each[1].event_type == enums.EVENT_TYPE_TIMER_FIRED)
+            self.signals_to_come = sum(deliver == self._signal for deliver, _ in arrived)
+        if Amendment.SIGNALS_FIRST in self.amendments:
+            arrived.sort(key=lambda each: each[1].event_type in OUTCOME_EVENTS)
 
     def _settle(self) -> None:
         self._code_ran = True
@@ -395,17 +412,17 @@ class Run:
             return True
         return False
 
-    def _take_over(self, event: HistoryEvent) -> None:
-        self.inbox.import_unread(event.workflow_execution_started_event_attributes.header)
-
     def _start(self, event: HistoryEvent) -> None:
         started = event.workflow_execution_started_event_attributes
         arguments = Payloads()
         arguments.CopyFrom(started.input)  # A view would keep the whole history in memory.
         self._main = self.loop.start_task(self._run_function(arguments))
-        if started.HasField("header") and UNREAD_CANCEL_HEADER in started.header.fields:
-            self._settle()
-            self._cancel(event)
+        if started.HasField("header"):
+            if UNREAD_SIGNALS_HEADER in started.header.fields:
+                self.inbox.import_unread(started.header)
+            if UNREAD_CANCEL_HEADER in started.header.fields:
+                self._settle()
+                self._cancel(event)
 
     async def _run_function(self, arguments: Payloads) -> None:
         signature = self.workflow.signature
@@ -420,18 +437,22 @@ class Run:
 
     def _signal(self, event: HistoryEvent) -> None:
         signal = event.workflow_execution_signaled_event_attributes
+        self.signals_to_come = max(0, self.signals_to_come - 1)
         self.inbox.receive_signal(signal.signal_name, signal.input)
         if self.ending is not None and self.ending.kind in (steps.COMPLETE, steps.FAIL):
             self.closed_over_signals = True
 
     def _cancel(self, event: HistoryEvent) -> None:
-        self._cancel_requested = True
+        self.cancel_requested = True
         if self.ending is not None and self.ending.kind is steps.CONTINUE:
             # The code is past hearing of it, and the caller was told that it had arrived.
-            carried = self.ending.attributes.header.fields[UNREAD_CANCEL_HEADER]
-            carried.metadata["encoding"] = b"binary/null"
+            _carry_cancellation(self.ending)
         if self._main is not None:
             self._main.cancel()
+
+
+def _carry_cancellation(ending: Step) -> None:
+    ending.attributes.header.fields[UNREAD_CANCEL_HEADER].metadata["encoding"] = b"binary/null"
 
 
 def marker(name: str) -> Command:

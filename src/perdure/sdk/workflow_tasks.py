@@ -30,6 +30,7 @@ from perdure.api.errors import NotFound, PerdureError, ServiceError, Unavailable
 from perdure.api.release import VERSION
 from perdure.sdk import steps
 from perdure.sdk.activity_tasks import ActivityTasks
+from perdure.sdk.amendments import Amendment
 from perdure.sdk.connection import Connection
 from perdure.sdk.definitions import Workflow
 from perdure.sdk.errors import DefinitionError, HistoryMismatch
@@ -141,17 +142,41 @@ class WorkflowTasks:
                 return
             taken = run.decide(events[-1], task.messages[:])
             if run.closed_over_signals:
-                events = await self._unread_events(None, task, given)
-                stale, run = run, self._new_run(task, events[0])
-                stale.evict()
-                await _replay(run, events)
-                taken = run.decide(events[-1], task.messages[:], signals_first=True)
+                run.evict()
+                run = None
+                run, taken = await self._retake(task, await self._unread_events(None, task, given))
             keep = await self._send_turn(run, task, taken)
         except (Exception, SystemExit) as error:
             await self._report_failure(task, error)
         finally:
             if run is not None:
                 self._put_back(run_id, run, keep)
+
+    async def _retake(self, task: Task, events: list[HistoryEvent]) -> tuple[Run, list[steps.Step]]:
+        """Take a turn again so that it sees its signals, with the least change to its order.
+
+        Signals overtake the outcomes of steps only if that keeps the run going. Or else the run
+        would end all the same, and on a result that its own history contradicts.
+        """
+
+        async def take(amendment: Amendment) -> tuple[Run, list[steps.Step]]:
+            run = self._new_run(task, events[0])
+            try:
+                await _replay(run, events)
+                return run, run.decide(events[-1], task.messages[:], amendment)
+            except BaseException:
+                run.evict()
+                raise
+
+        run, taken = await take(Amendment.WAITS_FOR_SIGNALS)
+        if not (run.closed_over_signals and run.inbox.owes_signals) or run.cancel_requested:
+            return run, taken
+        run.evict()
+        run, taken = await take(Amendment.SIGNALS_FIRST)
+        if run.ending is None:
+            return run, taken
+        run.evict()
+        return await take(Amendment.WAITS_FOR_SIGNALS)
 
     def _put_back(self, run_id: str, run: Run, keep: bool) -> None:
         if not keep:

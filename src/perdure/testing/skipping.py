@@ -122,5 +122,8 @@ def _awaits_outcome(request: Message) -> bool:
     if isinstance(request, rpc.GetWorkflowExecutionHistoryRequest):
         return request.wait_new_event and request.history_event_filter_type == _CLOSE_EVENT
     return isinstance(
-        request, rpc.UpdateWorkflowExecutionRequest | rpc.PollWorkflowExecutionUpdateRequest
+        request,
+        rpc.UpdateWorkflowExecutionRequest
+        | rpc.PollWorkflowExecutionUpdateRequest
+        | rpc.ExecuteMultiOperationRequest,
     )
