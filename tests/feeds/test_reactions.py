@@ -147,3 +147,22 @@ async def test_what_was_in_doubt_for_longer_than_retention_is_not_sent_again(sit
     assert [problem.kind for problem in status.problems] == ["undelivered"]
     [item] = (await site.local(list_review_items, "bank")).items
     assert item.subject.startswith("event 1,") and "may or may not" in item.reason
+
+
+async def test_a_refused_signal_is_not_sent_again_behind_later_requests(site, monkeypatch):
+    def early_signal(paid):
+        yield feeds.signal("clerk", "paid", 1)
+        yield feeds.start("clerk", queue="q", id="clerk")
+        yield feeds.signal("clerk", "paid", 2)
+
+    async def send_and_crash(*arguments):
+        await send_all(*arguments)
+        crash()
+
+    feed, send_all = reacting(Bank([payment(1)]), early_signal), reactions._send_all
+    with monkeypatch.context() as patch, pytest.raises(Unavailable, match="it died"):
+        patch.setattr(reactions, "_send_all", send_and_crash)
+        await feed.once(site.client)
+    status = await feed.once(site.client)
+
+    assert (await signals(site.client, "clerk"), status.review.undelivered) == ([2], 1)

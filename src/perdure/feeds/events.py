@@ -22,7 +22,7 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     about: str | None = None
     """Its topic, such as a customer. Documents and review items can name one too."""
     withholds: bool = False
-    """From the commit that stores this event on, nothing about its topic is passed on."""
+    """From the commit that stores this event on, the archive gives out nothing about its topic."""
 
 
 class Batch(Struct, frozen=True):

@@ -84,6 +84,8 @@ class Feed[V = Event]:
 
     def __post_init__(self) -> None:
         _check_name("a feed", self.name)
+        if isinstance(self.limits, Limit):
+            self.limits = [self.limits]
         spans = [self.interval, self.max_lag, self.timeout, self.cooldown]
         for span in [*spans, *(per for _, per in self.limits)]:
             if not (isinstance(span, timedelta) and timedelta(0) < span <= timedelta(days=3650)):

@@ -8,7 +8,9 @@ import asyncio
 import inspect
 import logging
 from collections.abc import AsyncIterator, Coroutine, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
 from random import uniform
 from typing import Any, NoReturn
 
@@ -34,6 +36,7 @@ FIRST_BACKOFF = SECOND
 MOST_REPEATS = 3
 # How often an idle poller looks for a replay that has been asked for.
 LOOK_S = 1.0
+SOURCE_THREADS = 8
 
 
 class Poller:
@@ -49,6 +52,8 @@ class Poller:
         self._source = source
         self._projections = Projections(tenure, feed.projectors.values())
         self._repeats = 0
+        # Its own, as calls that hang would use up the threads of the whole application.
+        self._threads = ThreadPoolExecutor(SOURCE_THREADS, f"perdure-feed-{feed.name}")
 
     async def poll(self) -> bool:
         """Store one batch, and return whether that was the last for now. Or raise `SourceError`."""
@@ -124,12 +129,17 @@ class Poller:
             async with asyncio.timeout(timeout_s) as deadline:
                 if inspect.iscoroutinefunction(source):
                     return await source(cursor)
-                reply = await asyncio.to_thread(source, cursor)
+                loop, in_context = asyncio.get_running_loop(), copy_context().run
+                reply = await loop.run_in_executor(self._threads, in_context, source, cursor)
                 return await reply if inspect.isawaitable(reply) else reply
         except TimeoutError:
             if deadline.expired():
                 raise SourceError(f"no answer within {timeout_s:g} s") from None
             raise
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise SourceError("something that it awaited was cancelled") from None
 
     async def _store(self, batch: Batch, asked_at: Instant) -> bool:
         home, old = self._home, self._tenure.state
@@ -149,7 +159,7 @@ class Poller:
 
         def commit() -> Plan[None]:
             yield from replica.append(home, packed)
-            yield from topics.withhold(home, {each.about or "" for each in new if each.withholds})
+            yield from topics.withhold(home, {e.about or "" for e in batch.events if e.withholds})
             for event in conflicting:
                 subject = f"event {event.id}"
                 reason = "The source sent this ID again with other content. The first is kept."
@@ -210,6 +220,17 @@ def _configured(feed: Feed[Any], state: FeedState, fresh: FeedState, after: Curs
                 f" {state.checkpoint}; starting after {after} needs a new database or namespace"
             )
         state = replace(fresh, breaker=state.breaker, fault=state.fault)
+    elif after is None and not state.is_partial and feed.beginning != state.start:
+        was, now = state.start, feed.beginning
+        is_earlier = isinstance(was, int) and isinstance(now, int) and now < was
+        # A later beginning must not skip what has come since the source first answered.
+        has_answered = state.caught_up_at or state.checkpoint != was
+        if not state.events and (is_earlier or not has_answered):
+            state = replace(fresh, breaker=state.breaker, fault=state.fault)
+        elif is_earlier:
+            state = replace(state, is_partial=True)
+    elif feed.beginning == state.start:
+        state = replace(state, is_partial=False)
     breaker = replace(state.breaker, threshold=feed.failures, cooldown=nanos(feed.cooldown))
     return replace(state, max_lag=fresh.max_lag, limits=fresh.limits, breaker=breaker)
 

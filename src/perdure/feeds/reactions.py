@@ -10,18 +10,19 @@ import asyncio
 import logging
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 import msgspec
 from msgspec.structs import replace
 from temporalio.api.workflowservice import v1 as rpc
 
-from perdure.api.errors import AlreadyExists, NotFound, PerdureError, Unavailable
+from perdure.api.errors import AlreadyExists, Damaged, NotFound, PerdureError, Unavailable
 from perdure.core.fields import check_id
 from perdure.core.signals import receipt_key
 from perdure.core.time import SECOND
+from perdure.engine.gathering import Gathering
 from perdure.feeds import documents, review
-from perdure.feeds.events import Event
 from perdure.feeds.home import OF_FEED, Fault, Home, Progress, Sending, encode
 from perdure.feeds.reports import Kind
 from perdure.feeds.tenure import Stretch, Tenure, moved
@@ -134,6 +135,10 @@ class _Errand(NamedTuple):
         return self.request.workflow_id
 
 
+# With its reason.
+type _Refusal = tuple[_Errand, str]
+
+
 def load(home: Home) -> Plan[dict[str, Progress]]:
     query = f"SELECT reaction, progress FROM feed_reactions WHERE {OF_FEED} ORDER BY reaction"
     rows = yield from fetch(query, *home.key)
@@ -170,14 +175,15 @@ async def _advance(tenure: Tenure, client: Client, reaction: Reaction, old: Prog
     count, sent, progress = 0, set(old.sent), old
     while True:
         errands, count, fault = _plan(home, client, reaction, stretch, count)
-        refused: list[tuple[_Errand, str]] = []
+        refused: list[_Refusal] = []
         doubt = progress.sending
         if errands:
             sending = Sending(old.position + count, home.now())
             if doubt:
                 sending = Sending(max(sending.position, doubt.position), doubt.since)
             # A holder that was paused also learns of it here, before it sends.
-            await tenure.write(_save(home, reaction.name, replace(progress, sending=sending)))
+            under_way = replace(progress, sending=sending)
+            await tenure.write(_save(home, reaction.name, under_way))
             sent |= await home.node.database.read(_signalled(home, errands))
             if doubt and await _may_be_forgotten(home, doubt):
                 for each in errands:
@@ -186,7 +192,8 @@ async def _advance(tenure: Tenure, client: Client, reaction: Reaction, old: Prog
                         refused.append((each, _FORGOTTEN))
             unsure = {each.request.request_id for each, _ in refused}
             due = [each for each in errands if each.request.request_id not in unsure]
-            if failed := await _send_all(client, due, sent, refused):
+            refusals = Gathering(partial(_record, tenure, reaction, stretch, under_way, sent))
+            if failed := await _send_all(client, due, sent, refusals):
                 count, error = failed
                 fault = Fault.of(error, home.now(), stretch.events[count].id)
                 doubt = sending if isinstance(error, Unavailable) else doubt
@@ -194,8 +201,8 @@ async def _advance(tenure: Tenure, client: Client, reaction: Reaction, old: Prog
         progress = replace(moved(old, stretch, count, fault, state), sent=frozenset(sent))
         if doubt and doubt.position > progress.position:
             progress = replace(progress, sending=doubt)
-        undelivered = [(stretch.events[e.offset], e, why) for e, why in refused if e.offset < count]
-        await tenure.write(_commit(home, reaction, progress, undelivered))
+        undelivered = [(errand, why) for errand, why in refused if errand.offset < count]
+        await tenure.write(_commit(home, reaction, stretch, progress, undelivered))
         if fault := progress.fault:
             facts = {"feed": home.feed, "reaction": reaction.name, "event_id": fault.event_id}
             log.error("reaction_stopped", extra=facts | {"reason": fault.summary})
@@ -249,7 +256,7 @@ async def _send_all(
     client: Client,
     errands: list[_Errand],
     sent: set[str],
-    refused: list[tuple[_Errand, str]],
+    refusals: Gathering[_Refusal],
 ) -> tuple[int, PerdureError] | None:
     """Each workflow gets its requests in order. Return the earliest that failed."""
     by_workflow: dict[str, list[_Errand]] = {}
@@ -257,14 +264,18 @@ async def _send_all(
         if errand.request.request_id not in sent:
             by_workflow.setdefault(errand.workflow_id, []).append(errand)
 
+    async def deliver(errand: _Errand) -> None:
+        try:
+            await client.connection.call(errand.request, _REPLIES[type(errand.request)])
+            sent.add(errand.request.request_id)
+        except (AlreadyExists, NotFound, Damaged) as error:  # Waiting would not help.
+            if not (errand.attaches and isinstance(error, AlreadyExists)):
+                await refusals.add([(errand, f"The engine refused it: {error}")])
+
     async def send(queue: list[_Errand]) -> tuple[int, PerdureError] | None:
         for errand in queue:
             try:
-                await client.connection.call(errand.request, _REPLIES[type(errand.request)])
-                sent.add(errand.request.request_id)
-            except (AlreadyExists, NotFound) as error:  # Waiting would not help.
-                if not (errand.attaches and isinstance(error, AlreadyExists)):
-                    refused.append((errand, f"The engine refused it: {error}"))
+                await deliver(errand)
             except PerdureError as error:
                 return errand.offset, error
         return None
@@ -273,13 +284,31 @@ async def _send_all(
     return min(filter(None, failures), key=lambda failure: failure[0], default=None)
 
 
+async def _record(
+    tenure: Tenure,
+    reaction: Reaction,
+    stretch: Stretch,
+    progress: Progress,
+    sent: set[str],
+    refused: list[_Refusal],
+) -> None:
+    """The engine keeps no trace of a refusal. Sent again, it might come after later requests."""
+    settled = frozenset(sent).union(errand.request.request_id for errand, _ in refused)
+    await tenure.write(
+        _commit(tenure.home, reaction, stretch, replace(progress, sent=settled), refused)
+    )
+    sent.update(settled)
+
+
 def _commit(
     home: Home,
     reaction: Reaction,
+    stretch: Stretch,
     progress: Progress,
-    undelivered: list[tuple[Event, _Errand, str]],
+    undelivered: list[_Refusal],
 ) -> Plan[None]:
-    for event, errand, reason in undelivered:
+    for errand, reason in undelivered:
+        event = stretch.events[errand.offset]
         subject = f"event {event.id}, from {reaction.name} to the workflow {errand.workflow_id}"
         yield from review.insert_event(home, Kind.UNDELIVERED, subject, event, reason)
     yield from _save(home, reaction.name, progress)

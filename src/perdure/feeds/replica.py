@@ -4,9 +4,10 @@ Events are stored a thousand to the row, so storing or reading one costs no stat
 While IDs rise, telling new events from old costs no look-up either.
 """
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import NamedTuple, cast
 
 import msgspec
@@ -26,6 +27,7 @@ STRETCH_BYTES = 12 << 20
 EVENT_BYTES = 16 << 20
 ID_BYTES = 500
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
 
 
@@ -74,6 +76,7 @@ def check(reply: object, state: FeedState) -> Batch:
     if not (batch.cursor is None or _is_id(batch.cursor, longest=EVENT_BYTES)):
         raise SourceError(f"a cursor is a 64-bit number or text, not {_kind(batch.cursor)}")
     id_type = (str if state.has_text_ids else int) if state.events else None
+    has_odd_times = False
     for event in batch.events:
         if type(event) is not Event:
             raise SourceError(f"a batch holds Event objects, not {_kind(event)}")
@@ -85,14 +88,24 @@ def check(reply: object, state: FeedState) -> Batch:
             raise SourceError("a feed's IDs are all numbers or all text")
         if type(event.data) is not bytes or len(event.data) > EVENT_BYTES:
             raise SourceError(f"event {event.id}: data is bytes, up to {EVENT_BYTES >> 20} MiB")
-        if event.at is not None and not (isinstance(event.at, datetime) and event.at.tzinfo):
-            raise SourceError(f"event {event.id}: at is a datetime with a time zone")
-        has_topic = type(event.about) is str or (event.about is None and not event.withholds)
+        if (at := event.at) is not None:
+            if not (isinstance(at, datetime) and at.tzinfo and MINYEAR < at.year < MAXYEAR):
+                raise SourceError(f"event {event.id}: at is a real datetime with a time zone")
+            has_odd_times = has_odd_times or type(at) is not datetime
+        has_topic = _is_text(event.about) or (event.about is None and not event.withholds)
         if not has_topic or type(event.withholds) is not bool:
             raise SourceError(
                 f"event {event.id}: about is text, and withholds a bool that needs it"
             )
-    return batch
+    return (
+        replace(batch, events=list(map(_plainly_timed, batch.events))) if has_odd_times else batch
+    )
+
+
+def _plainly_timed(event: Event) -> Event:
+    """Libraries such as pandas have their own kind of `datetime`, which cannot be stored."""
+    at = event.at
+    return replace(event, at=at and datetime.combine(at.date(), at.timetz()))
 
 
 def chunks_that_may_hold(home: Home, state: FeedState, ids: Collection[EventId]) -> Plan[list[int]]:
@@ -235,6 +248,10 @@ def _is_id(value: object, longest: int) -> bool:
     if type(value) is int:
         return -(1 << 63) <= value < 1 << 63
     return type(value) is str and 0 < len(value.encode()) <= longest
+
+
+def _is_text(value: object) -> bool:
+    return type(value) is str and (value.isascii() or not _SURROGATE.search(value))
 
 
 def _kind(value: object) -> str:

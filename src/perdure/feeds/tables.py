@@ -126,7 +126,7 @@ class Draft[R]:
         self._put(self._key(key), record)
 
     def update[*Args](self, key: str, change: Callable[[R | None, *Args], R], *args: *Args) -> None:
-        """As `draft[key] = change(draft.get(key), *args)`, and much quicker.
+        """As `draft[key] = change(draft.get(key), *args)`, and quicker.
 
         `change` may be called later, so it must not use a draft, or what has changed by then.
         """
@@ -147,6 +147,8 @@ class Draft[R]:
         while places:
             at = places.pop()
             record = updates[at + 1](record, *updates[at + 2])
+            if places:  # It may hold parts of an event, which the next change must not alter.
+                record = self._decode(encode((record, ())))[0]
         self._put(full_key, record, stored)
 
     def _put(self, full_key: bytes, record: R, old: bytes | None = None) -> None:
