@@ -1,13 +1,20 @@
 """A run with a lost or unreadable row is named as damaged, harms no other, and can be deleted."""
 
 import asyncio
+import time
+from datetime import timedelta
 
 import pytest
 
 from perdure.api.errors import Damaged, NotFound
+from perdure.core.time import DAY
+from perdure.engine import retention
 from perdure.operator import routes
+from perdure.store import projections, queues
 from perdure.store.database import change, fetch
 from tests.engine.conftest import EngineWire
+from tests.engine.test_retention import keep_for, purge
+from tests.harness import eventually
 from tests.workflows import commands
 from tests.workflows.wire import SOON, encode
 
@@ -114,3 +121,60 @@ async def test_a_sound_run_is_not_deleted_by_key_because_its_successor_is_damage
     with pytest.raises(Damaged):
         await wire.call("DeleteWorkflowExecution", workflow_execution=earlier.execution)
     assert len(await wire.node.database.read(fetch("SELECT 1 FROM runs"))) == 2
+
+
+async def damaged_with_a_successor(wire):
+    earlier = await wire.begin(commands.complete())
+    await harm(earlier, "runs")
+    await wire.node.database.write(change("DELETE FROM workflows"))  # So the ID starts afresh.
+    return earlier, await wire.start(workflow_id=earlier.id)
+
+
+async def test_a_damaged_run_does_not_fail_calls_about_its_successor(wire):
+    earlier, current = await damaged_with_a_successor(wire)
+
+    old, new = await asyncio.gather(earlier.describe(), current.signal(), return_exceptions=True)
+
+    assert isinstance(old, Damaged) and earlier.run_id in str(old) and new is None
+    assert not await wire.node.database.write(projections.clear_unreadable((1, current.id), ""))
+
+
+async def test_retention_goes_past_a_damaged_run(wire, monkeypatch):
+    monkeypatch.setattr(retention, "PAGE", 2)
+    wire.node.retention.page = 2
+    damaged, _ = await damaged_with_a_successor(wire)
+    await wire.step(commands.complete())
+    await harm(await wire.begin(commands.complete()), "runs")
+    await wire.begin(commands.complete())
+    await keep_for(wire, hours=1)
+
+    await purge(wire, after=DAY)
+
+    left = [run_id for (run_id,) in await wire.node.database.read(fetch("SELECT run_id FROM runs"))]
+    assert len(left) == 2 and damaged.run_id in left
+
+
+async def test_the_tasks_of_a_run_that_cannot_be_loaded_do_not_keep_the_head_of_a_queue(wire):
+    bad = await wire.begin(*(commands.activity(wire, str(n)) for n in range(queues.HEAD + 1)))
+    good = await wire.begin(commands.activity(wire))
+    await harm(bad, "runs")
+
+    assert (await wire.poll_activity()).workflow_execution.workflow_id == good.id
+
+
+async def test_a_schedule_rests_between_steps_that_its_damaged_run_fails(site, wire, caplog):
+    def failures():
+        return caplog.messages.count("schedule_failed")
+
+    every = timedelta(seconds=1)
+    schedule = await site.client.schedules.create("job", id="a", queue="q", every=every)
+
+    async def running():
+        return (await schedule.describe()).running
+
+    await harm(wire.run(*await eventually(running)), "runs")
+    await eventually(failures)
+    began_at = time.monotonic()
+    await asyncio.sleep(0.3)
+
+    assert failures() < 6 + 3 * (time.monotonic() - began_at)

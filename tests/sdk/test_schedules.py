@@ -142,7 +142,7 @@ async def test_a_new_interval_keeps_the_offset(local, zone):
     schedule = await local.client.schedules.create(
         report, "", id="a", queue="a", every=DAY, offset=9.5 * HOUR, time_zone=zone
     )
-    await schedule.update(every=12 * HOUR)
+    await schedule.update(every=12 * HOUR, timeout=None)
 
     times = (await schedule.describe()).next_times
     assert {f"{each.astimezone(ZoneInfo(zone)):%H:%M}" for each in times} == {"09:30", "21:30"}

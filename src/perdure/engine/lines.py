@@ -19,7 +19,9 @@ from perdure.engine.backlog import Backlog
 from perdure.engine.budgets import Budget
 from perdure.engine.catalog import Catalog
 from perdure.store.budgets import Account
-from perdure.store.queues import Share
+from perdure.store.queues import Ask, Share
+
+MOST_PASSED_OVER = 500
 
 
 @dataclass(slots=True, eq=False)
@@ -68,6 +70,16 @@ class Line:
     look_planned: bool = False
     # It hands out nothing until its refill is done.
     held: bool = False
+    # Workflows that could not be loaded, and when. Their tasks would keep the head of the queue.
+    damaged: dict[str, float] = field(default_factory=dict)
+
+    def pass_over(self, workflow_id: str, now: float) -> None:
+        if len(self.damaged) < MOST_PASSED_OVER:
+            self.damaged[workflow_id] = now
+
+    def begin_refill(self) -> Ask:
+        ask = self.backlog.begin_refill()
+        return ask._replace(passed_over=list(self.damaged)) if self.damaged else ask
 
 
 class Lines(dict[tuple[Queue, str], Line]):
@@ -104,6 +116,8 @@ class Lines(dict[tuple[Queue, str], Line]):
         for key, line in list(self.items()):
             if not line.pollers and line.polled_at <= since:
                 del self[key]
+            elif line.damaged:
+                line.damaged = {name: at for name, at in line.damaged.items() if at > since}
         self.renew_limits()
 
     def renew_limits(self) -> None:

@@ -55,10 +55,8 @@ class Loader:
                 return
             refusal = refusal_for(error, "load_failed")
             if isinstance(error, UNREADABLE):
-                refusal = Damaged(
-                    f"workflow {asked[0].slot.key[1]!r} is damaged, as a row of it cannot be read:"
-                    " restore a backup, or delete the run"
-                )
+                self._refuse_damaged(asked[0])
+                return
             for slot, *_ in asked:
                 self.refuse(slot, refusal)
             return
@@ -111,6 +109,20 @@ class Loader:
             slot.undecided.popleft().answer(error)
         slot.needs, slot.conflicts = None, 0
         self._decide(slot)
+
+    def _refuse_damaged(self, asked: Asked) -> None:
+        slot, needs = asked.slot, asked.needs
+        which = f"run {needs.run_id}" if needs and needs.run_id else "the current run"
+        refusal = Damaged(
+            f"{which} of workflow {slot.key[1]!r} is damaged, as a row of it cannot be read:"
+            " restore a backup, or delete the run"
+        )
+        if not needs:
+            self.refuse(slot, refusal)
+        elif not asked.is_outdated:  # The workflow has loaded, and only the first wants that row.
+            slot.undecided.popleft().answer(refusal)
+            slot.needs = None
+            self._decide(slot)
 
 
 def refusal_for(error: Exception, event: str) -> ServiceError:

@@ -105,7 +105,7 @@ class Matching:
                     if grant := await poller.reply:
                         return grant
                 except Damaged:  # That is no concern of the poller's, nor of the other tasks'.
-                    pass
+                    line.pass_over(poller.workflow_id, self._loop.time())
                 for budget, moment in poller.spent:  # The task was gone.
                     budget.moments.appendleft(moment)
                 poller.spent = ()
@@ -223,7 +223,7 @@ class Matching:
         await self._refills_due.wait()
         self._refills_due.clear()
         lines, self._to_refill = list(self._to_refill), {}
-        asks = [(self._lines.share_of(line), line.backlog.begin_refill()) for line in lines]
+        asks = [(self._lines.share_of(line), line.begin_refill()) for line in lines]
         try:
             heads, revision = await self._database.read(_refill_plan(asks))
             if revision != self._catalog.revision:

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from perdure.api.errors import Unavailable
+from perdure.api.errors import Damaged, Unavailable
 from perdure.core import deletions
 from perdure.core.records import Execution, Namespace
 from perdure.core.time import SECOND, Instant
@@ -38,16 +38,19 @@ class Retention:
         self._duty = duty
         self._clock = clock
         self.page = PAGE
+        # Passed over for the rest of a round, or they would fill every page.
+        self._damaged: set[str] = set()
 
     async def serve_once(self) -> None:
         await asyncio.sleep(random.uniform(REST_S / 2, REST_S))
         is_wanted = any(each.retention or each.deleted_at for each in self._namespaces.known)
         if is_wanted and await self._duty.is_within_reach():
+            self._damaged.clear()
             while await self.purge_once(self._clock.now()):
                 pass
 
     async def purge_once(self, now: Instant) -> int:
-        """Delete a page of what is due in each namespace. Return how much that was.
+        """Delete a page of what is due in each namespace. Return how much was dealt with.
 
         The duty is taken only once something is found, as taking it is a write.
         """
@@ -79,13 +82,17 @@ class Retention:
         return outcomes
 
     async def _expire(self, namespace: Namespace, before: Instant) -> int:
-        runs = await self._database.read(summaries.closed_before(namespace.id, before, self.page))
+        oldest = summaries.closed_before(namespace.id, before, self.page + len(self._damaged))
+        runs = [run for run in await self._database.read(oldest) if run.run_id not in self._damaged]
         jobs = await self._database.read(batches.closed_before(namespace.id, before, PAGE))
         if not ((runs or jobs) and (fence := await self._duty.hold())):
             return 0
         if jobs:
             await self._database.write(fence.guard(batches.remove(namespace.id, jobs)))
-        return len(jobs) + _deleted(await self.expire(namespace, runs, before, fence))
+        outcomes = await self.expire(namespace, runs[: self.page], before, fence)
+        damaged = [run_id for run_id, each in outcomes.items() if isinstance(each, Damaged)]
+        self._damaged.update(damaged)
+        return len(jobs) + len(damaged) + _deleted(outcomes)
 
     async def _dismantle(self, namespace: Namespace) -> int:
         # The row stays, so that its ID is never given to another. A new name frees the old one.
@@ -131,11 +138,15 @@ class Retention:
         # A page of very long histories can be more than one transaction has time for.
         stalled = any(isinstance(reply, Unavailable) for reply in replies)
         self.page = 1 if stalled else min(2 * self.page, PAGE)
-        return {
+        outcomes: Outcomes = {
             run_id: reply if isinstance(reply, BaseException) else run_id in reply
             for ids, reply in zip(run_ids.values(), replies, strict=True)
             for run_id in ids
         }
+        for run in runs:  # One damaged run has failed all of its ID's.
+            if isinstance(outcomes[run.run_id], Damaged) and run_ids[run.workflow_id][1:]:
+                outcomes |= await self._delete(fence, namespace, [run], before)
+        return outcomes
 
 
 def _deleted(outcomes: Outcomes) -> int:

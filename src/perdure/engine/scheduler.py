@@ -63,6 +63,7 @@ class Scheduler:
         self.writer = ScheduleWriter(database, ids, background, self._deadline_seen)
         # Told of each deadline that this process writes.
         self.on_deadline: list[Callable[[Instant], None]] = []
+        self._resting_until: Instant = 0
         # Only saves work: a second step would repeat the starts of the first, to no effect.
         self._turns: WeakValueDictionary[Key, asyncio.Lock] = WeakValueDictionary()
 
@@ -104,7 +105,8 @@ class Scheduler:
         await self._change((namespace.id, report.origin.schedule_id), record, None)
 
     def _deadline_seen(self, due_at: Instant, is_written: bool) -> None:
-        self.alarm.expect(due_at)
+        # A step that keeps failing reads its own overdue deadline each time.
+        self.alarm.expect(due_at if is_written else max(due_at, self._resting_until))
         for callback in self.on_deadline if is_written else ():
             callback(due_at)
 
@@ -123,6 +125,7 @@ class Scheduler:
             return False
         except Exception:
             log.exception("schedule_failed", extra={"schedule_id": key[1]})
+            self._resting_until = self._clock.now() + RETRY_DELAY
             return False
         return True
 

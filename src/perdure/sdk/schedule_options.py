@@ -42,7 +42,7 @@ class ScheduleOptions(TypedDict, total=False):
     catch_up: timedelta
     """How late a run may still start, after an outage. A year by default."""
     pause_on_failure: bool
-    timeout: timedelta
+    timeout: timedelta | None
     """For each workflow, across continue-as-new. None by default."""
 
 
@@ -61,8 +61,10 @@ def write_options(options: ScheduleOptions, schedule: Schedule) -> None:
         schedule.state.limited_actions = limit is not None
         schedule.state.remaining_actions = 0 if limit is None else count("limit", limit, least=0)
     if "timeout" in options:
-        timeout = duration("timeout", options["timeout"])
-        schedule.action.start_workflow.workflow_execution_timeout.FromTimedelta(timeout)
+        start = schedule.action.start_workflow
+        start.ClearField("workflow_execution_timeout")
+        if options["timeout"] is not None:
+            start.workflow_execution_timeout.FromTimedelta(duration("timeout", options["timeout"]))
 
 
 def instant(name: str, value: object) -> datetime:

@@ -5,6 +5,7 @@ a run as it is when its own transaction commits, and can never put back an older
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 
 from perdure.api.vocabulary import Flaw
 from perdure.store import inspection, summaries, workflows
@@ -64,8 +65,12 @@ def clear_unreadable(key: Key, run_id: str) -> Plan[bool]:
     current = rows[0][0] if rows else ""
     run_id = run_id or current
     stored = (yield from inspection.load([run_id])).get(run_id)
-    if stored is None or stored.key != key or (stored.run and run_id != current):
+    if stored is None or stored.key != key:
         return False
+    if stored.run:
+        with suppress(*inspection.UNREADABLE):
+            yield from workflows.load([key] * (run_id == current))
+            return False
     yield from change("DELETE FROM runs WHERE run_id = $1", run_id)
     yield from clear_remains({run_id: key})
     return True

@@ -33,6 +33,8 @@ class Ask(NamedTuple):
     stocked: Collection[str]
     # Look for other lanes after this one. None: do not look.
     after: str | None
+    # The IDs of workflows whose tasks to leave out.
+    passed_over: Collection[str] = ()
 
 
 class Head(NamedTuple):
@@ -130,14 +132,15 @@ def _read(share: Share, ask: Ask) -> Plan[Found]:
         lanes = yield from _list_lanes(sources, ask.after, LANES)
     wanted = dict.fromkeys([*ask.dry, *(lane for lane in lanes if lane not in ask.stocked)])
     limit = max(FEWEST_PER_LANE, HEAD // max(1, len(wanted)))
+    others = "".join(f" AND workflow_id <> ${n}" for n, _ in enumerate(ask.passed_over, 9))
     heads = {}
     for lane in wanted:
         tasks: list[Ready] = []
         for source in sources:
             rows = yield from fetch(
-                f"SELECT ready_at, workflow_id, id, weight {_IN_SHARE} AND lane = $7"
+                f"SELECT ready_at, workflow_id, id, weight {_IN_SHARE} AND lane = $7{others}"
                 " ORDER BY ready_at LIMIT $8",
-                *(*source, lane, limit),
+                *(*source, lane, limit, *ask.passed_over),
             )
             tasks += [Ready(*row) for row in rows]
         heads[lane] = Head(sorted(tasks)[:limit], len(tasks) < limit)
