@@ -32,6 +32,8 @@ _ERRORS: dict[int, type[errors.ServiceError]] = {
 }
 # It takes a balancer's own error page for a broken message, and names the status only in words.
 _BALANCERS_PAGE = re.compile(r"^protocol error: .* response with status: (429|50[234])\b")
+# And a reply that stops halfway for an internal error.
+_CUT_SHORT = re.compile("h2 protocol error|Unexpected EOF|Missing response message")
 # Why a connection failed reaches us only as text, too.
 _REFUSAL = re.compile(r'code: (Unauthenticated|PermissionDenied), message: "(.*?)"')
 _BAD_SETTINGS = re.compile(
@@ -104,6 +106,8 @@ def translate(error: RPCError) -> errors.ServiceError:
         return errors.DeadlineExceeded(error.message)
     if error.status == RPCStatusCode.INTERNAL and (page := _BALANCERS_PAGE.match(error.message)):
         return errors.Unavailable(f"a balancer or proxy answered HTTP {page[1]}")
+    if error.status == RPCStatusCode.INTERNAL and _CUT_SHORT.match(error.message):
+        return errors.Unavailable(f"the connection broke during the reply: {error.message}")
     if error.status == RPCStatusCode.RESOURCE_EXHAUSTED and "larger than max" in error.message:
         return errors.InvalidArgument(  # Unlike the others of its code, it is no use to retry.
             f"the request is too large for a server ({error.message}). A workflow's steps between"
