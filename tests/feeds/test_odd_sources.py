@@ -44,17 +44,20 @@ async def test_a_source_that_hangs_takes_none_of_the_applications_threads(memory
         released.set()
 
 
-async def test_a_library_s_own_kind_of_datetime_is_stored_as_a_plain_one(memory_site):
+@pytest.mark.parametrize("year", [1, 2026, 9999])
+async def test_any_kind_of_datetime_is_stored_as_a_plain_one(memory_site, year):
     class Timestamp(datetime): ...
 
-    feed, at = numbered(), Timestamp(2026, 1, 2, 3, tzinfo=UTC)
+    feed, at = numbered(), Timestamp(year, 1, 1, tzinfo=UTC)
     await feed.once(memory_site.client, source=lambda after: [Event(1, b"", at)][after:])
 
     assert (await (await feed.archive(memory_site.client)).events.get(1)).at == at
 
 
 @pytest.mark.parametrize(
-    "odd", [{"at": datetime.min.replace(tzinfo=UTC)}, {"about": "\ud800"}], ids=["at", "about"]
+    "odd",
+    [{"at": datetime.fromisoformat("0001-01-01T00:00+01:00")}, {"about": "\ud800"}],
+    ids=["at", "about"],
 )
 async def test_an_event_that_could_not_be_stored_is_a_malformed_batch(memory_site, odd):
     with pytest.raises(feeds.SourceError, match=f"event 1: {next(iter(odd))} is"):
@@ -93,22 +96,36 @@ async def test_a_replica_is_partial_while_the_beginning_is_before_its_own(memory
     assert not (await numbered(beginning=2).once(client)).partial
 
 
-async def test_updates_of_one_record_share_nothing_with_the_event_or_with_each_other(memory_site):
-    events = [(["ann", "bob"], ["x"]), (["ann"], ["secret"])]
-    feed = feeds.Feed("tags", parse=lambda event: events[event.id - 1])
-    feed.source(lambda after: [Event(1, b""), Event(2, b"")][after:])
-    table = feeds.Table("tags", list[str])
+async def test_a_text_beginning_may_be_corrected_too(memory_site):
+    def source(after):
+        return [Event(day, b"") for day in ["2025-01-01"] if day > after]
 
-    def extend(old, tags):
-        return tags if old is None else old.extend(tags) or old
+    for beginning, events in (("2030-01-01", 0), ("2020-01-01", 1)):
+        status = await feeds.Feed("days", beginning=beginning).once(
+            memory_site.client, source=source
+        )
+        assert status.events == events
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 5000], ids=["small", "large"])
+async def test_updates_of_a_record_share_nothing_with_their_events(memory_site, padding):
+    events = [(["ann"], [padding]), (["ann", "bob"], ["x"]), (["ann"], ["secret"])]
+    feed = feeds.Feed("tags", parse=lambda event: events[event.id - 1])
+    feed.source(lambda after: [Event(n, b"") for n in (1, 2, 3)][after:])
+    table = feeds.Table("tags", list[list[str]])
+
+    def add(old, tags):
+        for earlier in old or ():
+            earlier.extend(tags)
+        return [*(old or ()), tags]
 
     @feed.projector(table)
     def tagged(event, draft):
         for name in event[0]:
-            draft.update(name, extend, event[1])
+            draft.update(name, add, event[1])
 
     await feed.once(memory_site.client)
 
     view = await tagged.view(memory_site.client)
-    assert await view.get_many(table, ["ann", "bob"]) == {"ann": ["x", "secret"], "bob": ["x"]}
-    assert events[0][1] == ["x"]
+    assert (await view.get(table, "ann"))[1:] == [["x", "secret"], ["secret"]]
+    assert await view.get(table, "bob") == [events[1][1]] == [["x"]]

@@ -222,7 +222,7 @@ def _configured(feed: Feed[Any], state: FeedState, fresh: FeedState, after: Curs
         state = replace(fresh, breaker=state.breaker, fault=state.fault)
     elif after is None and not state.is_partial and feed.beginning != state.start:
         was, now = state.start, feed.beginning
-        is_earlier = isinstance(was, int) and isinstance(now, int) and now < was
+        is_earlier = type(now) is type(was) and now < was  # type: ignore[operator]
         # A later beginning must not skip what has come since the source first answered.
         has_answered = state.caught_up_at or state.checkpoint != was
         if not state.events and (is_earlier or not has_answered):

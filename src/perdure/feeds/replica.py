@@ -7,7 +7,7 @@ While IDs rise, telling new events from old costs no look-up either.
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import MAXYEAR, MINYEAR, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import NamedTuple, cast
 
 import msgspec
@@ -27,6 +27,7 @@ STRETCH_BYTES = 12 << 20
 EVENT_BYTES = 16 << 20
 ID_BYTES = 500
 
+_EARLIEST, _LATEST = (each.replace(tzinfo=UTC) for each in (datetime.min, datetime.max))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _decode = msgspec.msgpack.Decoder(list[Event]).decode
 
@@ -89,8 +90,10 @@ def check(reply: object, state: FeedState) -> Batch:
         if type(event.data) is not bytes or len(event.data) > EVENT_BYTES:
             raise SourceError(f"event {event.id}: data is bytes, up to {EVENT_BYTES >> 20} MiB")
         if (at := event.at) is not None:
-            if not (isinstance(at, datetime) and at.tzinfo and MINYEAR < at.year < MAXYEAR):
-                raise SourceError(f"event {event.id}: at is a real datetime with a time zone")
+            if not (isinstance(at, datetime) and at.tzinfo and _is_in_range(at)):
+                raise SourceError(
+                    f"event {event.id}: at is a datetime with a time zone, in UTC's years 1 to 9999"
+                )
             has_odd_times = has_odd_times or type(at) is not datetime
         has_topic = _is_text(event.about) or (event.about is None and not event.withholds)
         if not has_topic or type(event.withholds) is not bool:
@@ -248,6 +251,10 @@ def _is_id(value: object, longest: int) -> bool:
     if type(value) is int:
         return -(1 << 63) <= value < 1 << 63
     return type(value) is str and 0 < len(value.encode()) <= longest
+
+
+def _is_in_range(at: datetime) -> bool:
+    return MINYEAR < at.year < MAXYEAR or _EARLIEST <= at <= _LATEST
 
 
 def _is_text(value: object) -> bool:

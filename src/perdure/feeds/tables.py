@@ -10,6 +10,7 @@ and writes each record once.
 """
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from typing import Any, overload
 
 import msgspec
@@ -18,6 +19,7 @@ from perdure.feeds.home import encode
 
 type Terms = str | int | Iterable[str | int | None] | None
 KEY_BYTES = 1000
+SMALL_RECORD_BYTES = 1000
 
 _decode_terms = msgspec.msgpack.Decoder(tuple[msgspec.Raw, list[bytes]]).decode
 
@@ -144,11 +146,16 @@ class Draft[R]:
         places = [at]
         while (at := updates[at + 3]) is not None:
             places.append(at)
+        # A change may keep parts of its event, which the next must not alter. So the record is
+        # copied between them, or the arguments once that is the cheaper.
+        is_large = False
         while places:
             at = places.pop()
-            record = updates[at + 1](record, *updates[at + 2])
-            if places:  # It may hold parts of an event, which the next change must not alter.
-                record = self._decode(encode((record, ())))[0]
+            args = deepcopy(updates[at + 2]) if is_large else updates[at + 2]
+            record = updates[at + 1](record, *args)
+            if places and not is_large:
+                data = encode((record, ()))
+                record, is_large = self._decode(data)[0], len(data) > SMALL_RECORD_BYTES
         self._put(full_key, record, stored)
 
     def _put(self, full_key: bytes, record: R, old: bytes | None = None) -> None:
