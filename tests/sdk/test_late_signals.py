@@ -114,7 +114,8 @@ async def test_a_queue_that_a_handler_fills_is_worked_off(app):
     replay(await run.history(), [clerk])
 
 
-async def test_a_late_signal_does_not_undo_a_finished_step_of_a_run_that_ends_anyway(app):
+@pytest.mark.parametrize("tidies_up", [False, True])
+async def test_a_late_signal_does_not_undo_a_finished_step(app, tidies_up):
     @perdure.workflow
     async def order() -> str:
         paying = asyncio.create_task(book(1))
@@ -122,9 +123,27 @@ async def test_a_late_signal_does_not_undo_a_finished_step_of_a_run_that_ends_an
         try:
             return f"paid {await paying}"
         except asyncio.CancelledError:
-            return "aborted"
+            return f"aborted {tidies_up and await book(0)}"
 
     assert await (await signalled_after_its_activity(app, order)).result() == "paid 1"
+
+
+async def test_a_signal_that_nobody_reads_changes_no_order(local):
+    @perdure.workflow
+    async def nap() -> str:
+        await asyncio.sleep(2)
+        return "slept"
+
+    worker = await local.work(nap)
+    run = await local.start(nap)
+    await reaches(run, "timer_started")
+    await worker.stop()
+    await reaches(run, "timer_fired")
+    await run.cancel()
+    await run.signal("note")
+    await local.work(nap)
+
+    assert await run.result() == "slept"
 
 
 async def test_every_signal_with_start_reaches_some_run_of_a_workflow_that_keeps_ending(app):

@@ -3,7 +3,7 @@ import random
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import pydantic
@@ -240,3 +240,37 @@ def test_the_order_of_a_set_is_no_change():
         assert converter_for(Basket).read(written(Basket, Basket(numbers)), "").skus == numbers
         tagged = Tagged(tags=numbers, note="not stored")
         assert converter_for(Tagged).read(written(Tagged, tagged), "").tags == numbers
+
+
+class Page[T](pydantic.BaseModel):
+    items: list[T]
+
+
+@dataclass
+class Price:
+    amount: Decimal
+    tags: list[int] = field(default_factory=list)
+
+    def __post_init__(self):
+        assert self.amount > 0
+        self.tags = list(set(self.tags))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value", "read"),
+    [
+        (Page[Approved], Page(items=[{"reference": "1"}]), "Page[Approved]"),
+        (tuple[Approved, Refund], (Refund(reference="1"), Refund(reference="2")), "tuple"),
+        (Price, Price(19.99, [23, 7, 15]), "Price"),
+    ],
+)
+def test_a_value_may_come_back_in_its_annotated_form(annotation, value, read):
+    assert type(converter_for(annotation).read(written(annotation, value), "")).__name__ == read
+
+
+def test_a_change_that_only_moves_digits_is_a_change():
+    class Charge(pydantic.BaseModel):
+        cents: Annotated[int, pydantic.AfterValidator(lambda cents: cents + 900)]
+
+    with pytest.raises(perdure.ConversionError, match="would come back changed"):
+        written(Charge, Charge(cents=390))

@@ -91,7 +91,11 @@ class Child[R](External):
         return result
 
     async def _stop(self) -> None:
-        if not (self._end.ended or self._run.loop.evicted):
+        if self._run.loop.evicted:
+            return
+        if self._end.ended:
+            self._run.steps.was_cancelled_too_late = True
+        else:
             step = self._cancellation()
             step.attributes.child_workflow_only = True
             self._run.take(step)

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -95,8 +95,8 @@ class Inbox:
     def take_signal(self, name: str, converter: Converter) -> Any:
         return converter.read(self._unread[name].popleft().arguments, f"signal {name!r}")
 
-    def count_unread(self) -> dict[str, int]:
-        return {name: len(unread) for name, unread in self._unread.items() if unread}
+    def count_unread(self) -> Counter[str]:
+        return Counter(signal.name for signal in chain(*self._unread.values()))
 
     def export_unread(self, header: Header) -> None:
         """Pass unread signals to the next run: their senders were told that they had arrived."""

@@ -31,7 +31,7 @@ def _dump_models(
     data: bytes = dump(value, by_alias=True, round_trip=True)
     if (again := load(data)) == value:
         return data
-    fidelity.check(again, value, annotation, _encode_json)
+    fidelity.check_classes(again, value, annotation)
     if b"**********" in data or not is_same_json(dump(again, by_alias=True, round_trip=True), data):
         raise ValueError(
             "it would come back changed, since a model has a secret, an alias for one direction "
@@ -79,6 +79,7 @@ class Converter:
         self.annotation = annotation
         self._encode: Callable[[Any], bytes] = _encode_json
         self._decode: Callable[[bytes], Any]
+        self._has_post_init = False
         try:
             self._decode = msgspec.json.Decoder(annotation, dec_hook=_decode_other).decode
         except (TypeError, NameError) as error:
@@ -89,6 +90,8 @@ class Converter:
             dump = functools.partial(adapter.dump_json, warnings="error")
             self._encode = functools.partial(_dump_models, dump, adapter.validate_json, annotation)
             self._decode = adapter.validate_json
+        else:
+            self._has_post_init = fidelity.has_post_init(annotation)
 
     def write(self, value: object, into: Payloads, what: str) -> None:
         """Append `value`, after checking that whoever reads it will be able to."""
@@ -101,10 +104,10 @@ class Converter:
                 self._decode_bytes(data)
             else:
                 encoding, data = _JSON, self._encode(value)
-                if (again := self._decode(data)) != value:
-                    if isinstance(again, _BINARY):  # It was read as base64.
-                        raise TypeError(f"expected bytes, not {type(value).__name__}")
-                    fidelity.check(again, value, self.annotation, _encode_json)
+                if isinstance(again := self._decode(data), _BINARY):  # It was read as base64.
+                    raise TypeError(f"expected bytes, not {type(value).__name__}")
+                if self._has_post_init:
+                    fidelity.check_post_init(again, value, _encode_json)
                 if b"null" in data:
                     _refuse_nan(value)
         except _UNFIT as error:

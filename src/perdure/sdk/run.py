@@ -11,6 +11,7 @@ one of the `amendments`: their senders were told that they had arrived.
 import asyncio
 import inspect
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from random import Random
@@ -130,9 +131,9 @@ class Run:
     # What the worker calls.
 
     @property
-    def unread_signals(self) -> dict[str, int]:
+    def unread_signals(self) -> Counter[str]:
         """How many there are of each name."""
-        return self.inbox.count_unread() if "inbox" in vars(self) else {}
+        return self.inbox.count_unread() if "inbox" in vars(self) else Counter()
 
     def replay(self, events: Sequence[HistoryEvent]) -> Iterator[None]:
         """Read `events`, and repeat each turn that they record, pausing after it."""
@@ -356,7 +357,7 @@ class Run:
         self.turns += 1
         self.last_turn = started.event_id
         self.replaying = replaying
-        self._code_ran = False
+        self._code_ran = self.steps.was_cancelled_too_late = False
         self.loop.execute(self._deliver, updates)
         if self._fault is not None:
             raise self._fault

@@ -171,6 +171,8 @@ class Steps:
         self._open: dict[int, Step] = {}
         self._taken = 0
         self._replayed = False
+        self.was_cancelled_too_late = False
+        """In this turn, the code has cancelled an activity or a child that had ended."""
 
     def add(self, step: Step) -> None:
         self._unsent[step] = None
@@ -185,6 +187,7 @@ class Steps:
 
     def cancel(self, step: Step) -> bool:
         """Stop an activity or a timer, and say whether the engine had to be asked."""
+        self.was_cancelled_too_late |= step.ended and step.kind is not TIMER
         if self.withdraw(step) or step.ended:
             return False
         if step.kind is TIMER:

@@ -142,9 +142,11 @@ class WorkflowTasks:
                 return
             taken = run.decide(events[-1], task.messages[:])
             if run.closed_over_signals:
+                missed = run.unread_signals.total()
                 run.evict()
                 run = None
-                run, taken = await self._retake(task, await self._unread_events(None, task, given))
+                events = await self._unread_events(None, task, given)
+                run, taken = await self._retake(task, events, missed)
             keep = await self._send_turn(run, task, taken)
         except (Exception, SystemExit) as error:
             await self._report_failure(task, error)
@@ -152,31 +154,35 @@ class WorkflowTasks:
             if run is not None:
                 self._put_back(run_id, run, keep)
 
-    async def _retake(self, task: Task, events: list[HistoryEvent]) -> tuple[Run, list[steps.Step]]:
-        """Take a turn again so that it sees its signals, with the least change to its order.
+    async def _retake(
+        self, task: Task, events: list[HistoryEvent], missed: int
+    ) -> tuple[Run, list[steps.Step]]:
+        """Take a turn again, with the least change to its order that saves any `missed` signals.
 
-        Signals overtake the outcomes of steps only if that keeps the run going. Or else the run
-        would end all the same, and on a result that its own history contradicts.
+        They overtake the outcomes of steps only if that keeps the run going and cancels none of
+        those steps. Or else the run would act on what its own history contradicts.
         """
 
-        async def take(amendment: Amendment) -> tuple[Run, list[steps.Step]]:
+        async def take(*amendments: Amendment) -> tuple[Run, list[steps.Step]]:
             run = self._new_run(task, events[0])
             try:
                 await _replay(run, events)
-                return run, run.decide(events[-1], task.messages[:], amendment)
+                return run, run.decide(events[-1], task.messages[:], *amendments)
             except BaseException:
                 run.evict()
                 raise
 
         run, taken = await take(Amendment.WAITS_FOR_SIGNALS)
-        if not (run.closed_over_signals and run.inbox.owes_signals) or run.cancel_requested:
+        if run.unread_signals.total() < missed:
             return run, taken
+        has_handlers = run.inbox.owes_signals and not run.cancel_requested
         run.evict()
-        run, taken = await take(Amendment.SIGNALS_FIRST)
-        if run.ending is None:
-            return run, taken
-        run.evict()
-        return await take(Amendment.WAITS_FOR_SIGNALS)
+        if has_handlers:
+            run, taken = await take(Amendment.SIGNALS_FIRST)
+            if run.ending is None and not run.steps.was_cancelled_too_late:
+                return run, taken
+            run.evict()
+        return await take()
 
     def _put_back(self, run_id: str, run: Run, keep: bool) -> None:
         if not keep:
@@ -265,7 +271,7 @@ class WorkflowTasks:
         if reply.reset_history_event_id:
             return run.discard_turn(task.previous_started_event_id)
         if run.ending and run.ending.kind is steps.COMPLETE and (unread := run.unread_signals):
-            log.warning("%s has returned without reading these signals: %r", run, unread)
+            log.warning("%s has returned without reading these signals: %r", run, dict(unread))
         return run.ending is None
 
     def _ask_for_activities(self, taken: list[steps.Step]) -> int:
